@@ -1,0 +1,301 @@
+"""The accuracy that vknorm promises, as a check against `vknorm.reference`."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vknorm import reference
+
+_Floats = NDArray[np.float64]
+_Arguments = dict[str, Any]
+
+_RELATIVE = 1e-5
+_CANCELLATION = 2.4e-7  # two units in float32's last place
+_VARIANCE = 2e-5
+_CONSTANT_GROUP = 1e-6
+
+_TENSORS = ("x", "residual", "pre_bias", "weight", "bias", "mean", "var", "scale", "shift")
+_PAIRS = {"moments": ("mean", "var"), "coefficients": ("scale", "shift")}
+_CHUNK = 1 << 15  # elements compared at a time, so that the temporaries stay small
+
+
+@dataclass(frozen=True)
+class _Format:
+    """A 16-bit floating-point format, described here because ml_dtypes is optional."""
+
+    fraction_bits: int
+    max_exponent: int
+
+    @property
+    def largest(self) -> float:
+        return math.ldexp(2 - 2.0**-self.fraction_bits, self.max_exponent)
+
+    def ulp(self, values: _Floats) -> _Floats:
+        in_range = np.clip(np.abs(values), 2.0 ** (1 - self.max_exponent), self.largest)
+        return np.asarray(np.ldexp(1.0, np.frexp(in_range)[1] - 1 - self.fraction_bits))
+
+
+_FORMATS = {"float16": _Format(10, 15), "bfloat16": _Format(7, 127)}
+
+
+@dataclass(frozen=True)
+class WorstError:
+    """The element whose error takes the largest share of its bound.
+
+    Attributes
+    ----------
+    ratio : float
+        The error over the bound: at most 1 for an accurate result, and infinite for an element
+        that is finite where it must not be, or the reverse.
+    index : tuple of int
+        Where the element is. An empty result has the index ``()`` and the ratio 0.
+    got, exact, bound : float
+        The element, its float64 value, and the error that it is allowed.
+    output : str
+        ``"result"``, or the half of a pair: ``"mean"``, ``"var"``, ``"scale"`` or ``"shift"``.
+    """
+
+    ratio: float
+    index: tuple[int, ...]
+    got: float
+    exact: float
+    bound: float
+    output: str
+
+
+@dataclass(frozen=True)
+class _Expected:
+    """One output, within ``min(relative * (1 + |exact|) + absolute, at_most)`` of `exact`."""
+
+    exact: _Floats
+    absolute: ArrayLike = 0.0
+    relative: float = _RELATIVE
+    at_most: ArrayLike = math.inf
+
+
+def assert_accurate(
+    result: Any, operation: str | Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> None:
+    """Check every element of `result` against the float64 formula and vknorm's bound.
+
+    Parameters
+    ----------
+    result : array_like, or a pair for ``moments`` and ``coefficients``
+        What the call returned.
+    operation : str or callable
+        The operation's name, such as ``"group_norm"``, or the vknorm function itself.
+    *args, **kwargs
+        The arguments of the call. ``out``, ``sum_out`` and ``device`` are ignored. Where the call
+        overwrote an input, pass a copy made before it.
+
+    Raises
+    ------
+    AssertionError
+        If the shape is wrong or an element is out of bounds. The message names the worst element.
+
+    Notes
+    -----
+    Inputs that are not float32, float16 or bfloat16 are first rounded to float32, as the
+    operations round them. The error may then be ``1e-5 * (1 + |exact|)``, plus:
+
+    ======================================  =====================================
+    group, instance, layer and batch norm   ``2.4e-7 * |mean| / sqrt(var + eps)``
+    ``scale_shift``                         ``2.4e-7 * |x * scale|``
+    the shift of ``coefficients``           ``2.4e-7 * |mean * scale|``
+    ======================================  =====================================
+
+    Without an activation, a constant group of group, instance or layer norm must give its bias
+    within 1e-6. ``moments`` must give the mean within ``1e-5 * sqrt(var) + 2.4e-7 * |mean|``, and
+    the variance within ``2e-5 * var``. A 16-bit result gets one more unit in its last place, and
+    may be infinite where the exact value is beyond its range.
+
+    An element whose exact value is not finite must not be finite either. The other elements of a
+    group or window that holds a NaN or an infinity may be anything.
+
+    Examples
+    --------
+    >>> x = np.array([[1, 3]], np.float32)
+    >>> assert_accurate(np.array([[-1, 1]], np.float32), "layer_norm", x, 2, eps=0)
+    >>> assert_accurate(np.array([[-1, 1.5]], np.float32), "layer_norm", x, 2, eps=0)
+    Traceback (most recent call last):
+    AssertionError: layer_norm: result[0, 1] is 1.5, exact 1; error 0.5, bound 2.05e-05
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    worst = worst_error(result, operation, *args, **kwargs)
+    if worst.ratio > 1:
+        raise AssertionError(
+            f"{_name(operation)}: {worst.output}{list(worst.index)} is {worst.got:.9g}, "
+            f"exact {worst.exact:.9g}; "
+            f"error {abs(worst.got - worst.exact):.3g}, bound {worst.bound:.3g}"
+        )
+
+
+def worst_error(
+    result: Any, operation: str | Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> WorstError:
+    """Find the element that `assert_accurate` judges by; a wrong shape is an AssertionError."""
+    name = _name(operation)
+    outputs = _PAIRS.get(name, ("result",))
+    if name in _PAIRS and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise AssertionError(f"{name}: the result must be the pair ({', '.join(outputs)})")
+    results = result if name in _PAIRS else (result,)
+
+    found = []
+    with np.errstate(all="ignore"):
+        arguments = _stored_arguments(name, args, kwargs)
+        parts = zip(
+            outputs, results, _expected(name, arguments), _spoiled(name, arguments), strict=True
+        )
+        for output, part, expected, spoiled in parts:
+            got = np.asarray(part)
+            if got.shape != expected.exact.shape:
+                raise AssertionError(
+                    f"{name}: {output} has shape {got.shape}, expected {expected.exact.shape}"
+                )
+            found.append(_worst_element(output, got, expected, spoiled))
+    return max(found, key=lambda worst: worst.ratio)
+
+
+def _name(operation: str | Callable[..., Any]) -> str:
+    name = operation if isinstance(operation, str) else getattr(operation, "__name__", "")
+    if name not in reference.__all__:
+        known = ", ".join(reference.__all__)
+        raise ValueError(f"operation must be one of {known}; got {name or operation!r}")
+    return name
+
+
+def _stored_arguments(name: str, args: tuple[Any, ...], kwargs: _Arguments) -> _Arguments:
+    """Name every argument, round the tensors as the device stores them, and drop the outputs."""
+    call = inspect.signature(getattr(reference, name)).bind(*args, **kwargs)
+    call.apply_defaults()
+    return {
+        key: _stored(value) if key in _TENSORS and value is not None else value
+        for key, value in call.arguments.items()
+        if key not in ("out", "sum_out")
+    }
+
+
+def _stored(value: ArrayLike) -> NDArray[Any]:
+    a = np.asarray(value)
+    return a if a.dtype.name in _FORMATS else a.astype(np.float32, casting="same_kind", copy=False)
+
+
+def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
+    """Return the exact value and the bound of each output."""
+    exact = getattr(reference, name)(**arguments)
+    match name:
+        case "group_norm" | "instance_norm" | "layer_norm":
+            return (_expected_standardized(name, arguments, exact),)
+        case "batch_norm" | "scale_shift":
+            # With nothing added or applied after it, the formula is the term itself:
+            # x * scale, and -mean / sqrt(var + eps) at x = 0.
+            bare = {**arguments, "activation": None}
+            if name == "batch_norm":
+                bare.update(x=np.broadcast_to(0.0, exact.shape), weight=None, bias=None)
+            else:
+                bare.update(shift=None)
+            return (_Expected(exact, _CANCELLATION * np.abs(getattr(reference, name)(**bare))),)
+        case "moments":
+            mean, var = exact
+            return (
+                _Expected(mean, _RELATIVE * np.sqrt(var) + _CANCELLATION * np.abs(mean), 0.0),
+                _Expected(var, _VARIANCE * var, 0.0),
+            )
+        case "coefficients":
+            scale, shift = exact
+            mean = arguments["mean"].astype(np.float64)
+            mean = np.repeat(mean, scale.shape[-1] // max(mean.shape[-1], 1), axis=-1)
+            return _Expected(scale), _Expected(shift, _CANCELLATION * np.abs(mean * scale))
+    return (_Expected(exact),)
+
+
+def _expected_standardized(name: str, arguments: _Arguments, exact: _Floats) -> _Expected:
+    """Return the bound of an operation that measures each group's mean and variance."""
+    if exact.size == 0:
+        return _Expected(exact)
+    if name == "layer_norm":
+        axes, align = reference._trailing(exact.shape, arguments["normalized_shape"])
+    else:
+        channel = arguments["channel_axis"] % exact.ndim
+        axes = reference._spatial_axes(exact.ndim, channel)
+        align = reference._per_channel(exact.shape, channel)
+    s = reference._sum(
+        arguments["x"].astype(np.float64), arguments["residual"], arguments["pre_bias"], align
+    )
+    if name == "group_norm":
+        s, axes = reference._grouped(s, arguments["num_groups"], channel)
+
+    mean, var = reference.moments(s, axes, keepdims=True)
+    absolute = _CANCELLATION * np.abs(mean) / np.sqrt(var + arguments["eps"])
+    constant = s.min(axes, keepdims=True) == s.max(axes, keepdims=True)
+    at_most = np.where(constant & (arguments["activation"] is None), _CONSTANT_GROUP, math.inf)
+    if name == "group_norm":
+        absolute, at_most = (
+            a.squeeze(channel + 1).repeat(s.shape[channel + 1], channel)
+            for a in (absolute, at_most)
+        )
+    return _Expected(exact, absolute, at_most=at_most)
+
+
+def _spoiled(name: str, arguments: _Arguments) -> tuple[ArrayLike, ...]:
+    """Mark in each output what an infinite input reaches: where a NaN in its place would."""
+    poisoned = {
+        key: np.where(np.isinf(value), np.float32("nan"), value.astype(np.float32))
+        for key, value in arguments.items()
+        if key in _TENSORS and value is not None and not np.isfinite(value).all()
+    }
+    if not poisoned:
+        return (False, False) if name in _PAIRS else (False,)
+    # NaN ** 0 is 1, which would hide the window.
+    beta = {"beta": 1.0} if name == "local_response_norm" else {}
+    reached = getattr(reference, name)(**{**arguments, **poisoned, **beta})
+    return tuple(np.isnan(part) for part in (reached if name in _PAIRS else (reached,)))
+
+
+def _worst_element(
+    output: str, result: NDArray[Any], expected: _Expected, spoiled: ArrayLike
+) -> WorstError:
+    narrow = _FORMATS.get(result.dtype.name)
+    chunks = np.nditer(
+        [result, expected.exact, expected.absolute, expected.at_most, spoiled],
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[np.float64, np.float64, np.float64, np.float64, np.bool_],
+        casting="same_kind",
+        order="C",
+        buffersize=_CHUNK,
+    )
+    worst = WorstError(0.0, (), math.nan, math.nan, math.nan, output)
+    start = 0
+    for got, exact, absolute, at_most, free in chunks:
+        # fmax drops a term of 0 / 0, which no comparison would catch.
+        bound = np.minimum(expected.relative * (1 + np.abs(exact)) + np.fmax(absolute, 0), at_most)
+        if narrow:
+            bound += narrow.ulp(exact)
+        ratio = _ratios(got, exact, bound, free, narrow)
+        i = int(ratio.argmax())
+        if start == 0 or ratio[i] > worst.ratio:
+            index = tuple(int(j) for j in np.unravel_index(start + i, result.shape))
+            values = float(got[i]), float(exact[i]), float(bound[i])
+            worst = WorstError(float(ratio[i]), index, *values, output)
+        start += len(got)
+    return worst
+
+
+def _ratios(
+    got: _Floats, exact: _Floats, bound: _Floats, spoiled: NDArray[Any], narrow: _Format | None
+) -> _Floats:
+    """Return each error over its bound; the special cases give 0 or infinity, never NaN."""
+    ratio = np.where(got == exact, 0.0, np.abs(got - exact) / bound)
+    ratio[np.isnan(ratio)] = math.inf
+    if narrow:
+        ratio[(np.abs(exact) > narrow.largest) & (got == np.copysign(math.inf, exact))] = 0
+    ratio[np.isnan(exact) & ~np.isfinite(got)] = 0
+    ratio[spoiled & (np.isfinite(exact) | ~np.isfinite(got))] = 0
+    return ratio
