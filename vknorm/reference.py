@@ -453,7 +453,7 @@ def _activate(y: _Floats, activation: str | tuple[Any, ...]) -> _Floats:
         case "leaky_relu", [slope]:
             return _gated(y, np.where(y < 0, slope, 1.0))
         case "clip", [low, high]:
-            return np.asarray(np.clip(y, float(low), float(high)))
+            return np.clip(y, float(low), float(high))
     raise ValueError(f"unknown activation {activation!r}")
 
 
@@ -463,7 +463,7 @@ def _gated(y: _Floats, gate: _Floats) -> _Floats:
 
 
 def _sigmoid(y: _Floats) -> _Floats:
-    return 1 / (1 + np.exp(-y))
+    return np.asarray(1 / (1 + np.exp(-y)))
 
 
 def _erfc(a: _Floats) -> _Floats:
