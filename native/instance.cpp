@@ -1,0 +1,140 @@
+#include "instance.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+VULKAN_HPP_DEFAULT_DISPATCH_LOADER_DYNAMIC_STORAGE
+
+namespace nb = nanobind;
+
+namespace vknorm {
+
+bool abandoned = false;
+
+namespace {
+
+// Newer than Kompute's Vulkan headers. Without them the loader hides MoltenVK.
+constexpr const char* PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration";
+constexpr VkInstanceCreateFlags ENUMERATE_PORTABILITY = 1;
+
+std::set<std::string> names(const std::vector<vk::ExtensionProperties>& extensions) {
+    std::set<std::string> result;
+    for (const auto& extension : extensions) result.insert(extension.extensionName.data());
+    return result;
+}
+
+template <typename T>
+T query(vk::PhysicalDevice device) {
+    T properties;
+    vk::PhysicalDeviceProperties2 chain;
+    chain.pNext = &properties;
+    device.getProperties2(&chain);
+    return properties;
+}
+
+// What only a Vulkan 1.1 query can tell.
+void describe_extended(vk::PhysicalDevice device, const std::set<std::string>& has, nb::dict& d) {
+    auto subgroup = query<vk::PhysicalDeviceSubgroupProperties>(device);
+    auto needed = vk::SubgroupFeatureFlagBits::eBasic | vk::SubgroupFeatureFlagBits::eShuffle;
+    d["subgroup_size"] = subgroup.subgroupSize;
+    d["subgroup_shuffle"] = (subgroup.supportedOperations & needed) == needed &&
+                            bool(subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute);
+    d["max_allocation"] =
+        query<vk::PhysicalDeviceMaintenance3Properties>(device).maxMemoryAllocationSize;
+    if (has.count(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME))
+        d["import_alignment"] = query<vk::PhysicalDeviceExternalMemoryHostPropertiesEXT>(device)
+                                    .minImportedHostPointerAlignment;
+    if (has.count(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) {
+        auto driver = query<vk::PhysicalDeviceDriverProperties>(device);
+        d["driver"] = std::string(driver.driverName.data()) + " " + driver.driverInfo.data();
+    }
+    if (has.count(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
+        d["cores"] = query<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>(device).shaderSMCount;
+    if (has.count(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) {
+        auto core = query<vk::PhysicalDeviceShaderCorePropertiesAMD>(device);
+        d["cores"] = core.shaderEngineCount * core.shaderArraysPerEngineCount *
+                     core.computeUnitsPerShaderArray;
+    }
+}
+
+void describe_memory(vk::PhysicalDevice device, nb::dict& d) {
+    auto memory = device.getMemoryProperties();
+    nb::list types, families;
+    for (uint32_t i = 0; i < memory.memoryTypeCount; i++) {
+        const auto& type = memory.memoryTypes[i];
+        types.append(std::make_pair(uint32_t(type.propertyFlags),
+                                    memory.memoryHeaps[type.heapIndex].size));
+    }
+    for (const auto& family : device.getQueueFamilyProperties())
+        families.append(std::make_pair(uint32_t(family.queueFlags), family.timestampValidBits));
+    d["memory_types"] = types;
+    d["queue_families"] = families;
+}
+
+}  // namespace
+
+Instance::Instance(const std::string& loader) {
+    // Never closed: drivers leave threads and exit handlers behind that run its code.
+    auto* library = new vk::DynamicLoader(loader);
+    auto entry = library->getProcAddress<PFN_vkGetInstanceProcAddr>("vkGetInstanceProcAddr");
+    if (!entry) throw std::runtime_error(loader + " is not a Vulkan loader");
+    VULKAN_HPP_DEFAULT_DISPATCHER = vk::DispatchLoaderDynamic();
+    VULKAN_HPP_DEFAULT_DISPATCHER.init(entry);
+    if (VULKAN_HPP_DEFAULT_DISPATCHER.vkEnumerateInstanceVersion) version_ = VK_API_VERSION_1_1;
+
+    vk::ApplicationInfo application("vknorm", 0, "Kompute", 0, version_);
+    vk::InstanceCreateInfo info({}, &application);
+    if (names(vk::enumerateInstanceExtensionProperties()).count(PORTABILITY_ENUMERATION)) {
+        info.flags = vk::InstanceCreateFlags(ENUMERATE_PORTABILITY);
+        info.setEnabledExtensionCount(1).setPpEnabledExtensionNames(&PORTABILITY_ENUMERATION);
+    }
+    instance_ = vk::createInstance(info);
+    VULKAN_HPP_DEFAULT_DISPATCHER.init(instance_);
+    try {
+        devices = instance_.enumeratePhysicalDevices();
+    } catch (...) {
+        instance_.destroy(NO_ALLOCATOR);
+        throw;
+    }
+}
+
+Instance::~Instance() {
+    if (!abandoned) instance_.destroy(NO_ALLOCATOR);
+}
+
+nb::list Instance::describe() const {
+    nb::list result;
+    for (auto device : devices) {
+        auto properties = device.getProperties();
+        const auto& limits = properties.limits;
+        auto extensions = names(device.enumerateDeviceExtensionProperties());
+        nb::dict d;
+        nb::list extension_names;
+        for (const auto& name : extensions) extension_names.append(name);
+        d["extensions"] = extension_names;
+        d["name"] = std::string(properties.deviceName.data());
+        d["type"] = uint32_t(properties.deviceType);
+        d["vendor_id"] = properties.vendorID;
+        d["api_version"] = properties.apiVersion;
+        d["driver_version"] = properties.driverVersion;
+        d["max_invocations"] =
+            std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
+        d["max_workgroups"] = limits.maxComputeWorkGroupCount[0];
+        d["max_shared_bytes"] = limits.maxComputeSharedMemorySize;
+        d["max_push_bytes"] = limits.maxPushConstantsSize;
+        d["max_bindings"] = limits.maxPerStageDescriptorStorageBuffers;
+        d["max_binding_bytes"] = limits.maxStorageBufferRange;
+        d["offset_alignment"] = limits.minStorageBufferOffsetAlignment;
+        d["timestamp_period"] = limits.timestampPeriod;
+        describe_memory(device, d);
+        if (std::min(version_, properties.apiVersion) >= VK_API_VERSION_1_1)
+            describe_extended(device, extensions, d);
+        result.append(d);
+    }
+    return result;
+}
+
+}  // namespace vknorm

@@ -1,0 +1,35 @@
+// The Vulkan loader and instance, and what the physical devices report.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <kompute/Core.hpp>
+#include <nanobind/nanobind.h>
+
+namespace vknorm {
+
+// Spelled out, because the default argument is ambiguous in these Vulkan headers.
+constexpr const vk::AllocationCallbacks* NO_ALLOCATOR = nullptr;
+
+class Instance {
+public:
+    // Opens the loader library of that name or path. The last instance made is the one in use.
+    explicit Instance(const std::string& loader);
+    ~Instance();
+    Instance(const Instance&) = delete;
+
+    nanobind::list describe() const;
+
+    std::vector<vk::PhysicalDevice> devices;
+
+private:
+    vk::Instance instance_;
+    uint32_t version_ = VK_API_VERSION_1_0;
+};
+
+// A forked child has the parent's handles but not its driver threads, so it must leak them.
+extern bool abandoned;
+
+}  // namespace vknorm

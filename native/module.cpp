@@ -1,0 +1,114 @@
+// The Python face of the binding. It holds no policy; vknorm/_native.pyi has its types.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "queue.hpp"
+
+namespace nb = nanobind;
+using namespace vknorm;
+
+namespace {
+
+// Appends its item to a list when it is dropped. A Python __del__ could swallow a Ctrl-C.
+struct Loan {
+    Loan(nb::list home, nb::object item) : home(std::move(home)), item(std::move(item)) {}
+    Loan(const Loan&) = delete;
+    ~Loan() {
+        nb::error_scope pending;
+        PyList_Append(home.ptr(), item.ptr());
+    }
+    nb::list home;
+    nb::object item;
+};
+
+// Raises VulkanError(result code, message).
+void translate(const std::exception_ptr& thrown, void* type) {
+    try {
+        std::rethrow_exception(thrown);
+    } catch (const vk::SystemError& error) {
+        auto arguments = nb::make_tuple(error.code().value(), error.what());
+        PyErr_SetObject(static_cast<PyObject*>(type), arguments.ptr());
+    }
+}
+
+nb::object mapped_memory(const Buffer& buffer) {
+    auto& tensor = *buffer.live();
+    if (!tensor.rawData()) throw std::runtime_error("the buffer is not mapped");
+    constexpr int WRITABLE = 0x200;  // PyBUF_WRITE
+    return nb::steal(PyMemoryView_FromMemory(static_cast<char*>(tensor.rawData()),
+                                             Py_ssize_t(tensor.memorySize()), WRITABLE));
+}
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+    nb::set_leak_warnings(false);
+    PyObject* error = PyErr_NewException("vknorm._native.VulkanError", PyExc_RuntimeError, nullptr);
+    m.attr("VulkanError") = nb::borrow(error);
+    nb::register_exception_translator(translate, error);
+
+    m.def("abandon", [] { abandoned = true; });
+    m.def("live_objects", [] {
+        nb::dict counts;
+        counts["devices"] = census.devices.load();
+        counts["buffers"] = census.buffers.load();
+        counts["pipelines"] = census.pipelines.load();
+        counts["sequences"] = census.sequences.load();
+        counts["descriptor_pools"] = census.descriptor_pools.load();
+        return counts;
+    });
+
+    nb::class_<Instance>(m, "Instance")
+        .def(nb::init<const std::string&>())
+        .def("describe", &Instance::describe);
+
+    nb::class_<Buffer>(m, "Buffer")
+        .def("memory", &mapped_memory)
+        .def("release", [](Buffer& buffer) { buffer.tensor.reset(); });
+
+    nb::class_<Span>(m, "Span")
+        .def(nb::init<std::shared_ptr<Buffer>, vk::DeviceSize>())
+        .def_ro("used", &Span::used);
+
+    nb::class_<Loan>(m, "Loan").def(nb::init<nb::list, nb::object>()).def_ro("item", &Loan::item);
+
+    nb::class_<Pipeline>(m, "Pipeline");
+
+    nb::class_<Context>(m, "Context")
+        .def(nb::init<std::shared_ptr<Instance>, size_t, uint32_t, const std::vector<std::string>&>())
+        .def("buffer_types", &Context::buffer_types)
+        .def("import_types", &Context::import_types)
+        .def("allocate", &Context::allocate)
+        .def("import_pages", &Context::import_pages)
+        .def("flush", &Context::flush)
+        .def("invalidate", &Context::invalidate)
+        .def("pipeline", &Context::pipeline);
+
+    nb::class_<Program>(m, "Program")
+        .def(nb::init<>())
+        .def("add", [](Program& program, const Pipeline& pipeline, std::vector<Dispatch::Range> ranges,
+                       std::vector<uint32_t> push, uint32_t workgroups, bool barrier) {
+            program.dispatches.push_back(std::make_shared<const Dispatch>(
+                Dispatch{pipeline, std::move(ranges), std::move(push), workgroups, barrier}));
+        });
+
+    nb::class_<Queue>(m, "Queue")
+        .def(nb::init<std::shared_ptr<Context>>())
+        .def("run", [](Queue& queue, const Program& program, nb::list spans) {
+            std::vector<const Span*> pointers;
+            pointers.reserve(spans.size());
+            for (auto span : spans) pointers.push_back(span.is_none() ? nullptr : nb::cast<Span*>(span));
+            queue.run(program, pointers);
+        })
+        .def("copy", &Queue::copy)
+        .def("timestamp", &Queue::timestamp)
+        .def("timestamps", &Queue::timestamps)
+        .def("submit", &Queue::submit)
+        .def("wait", &Queue::wait)
+        .def_prop_ro("latest", &Queue::latest)
+        .def_ro("submitted", &Queue::submitted)
+        .def_ro("completed", &Queue::completed);
+}
