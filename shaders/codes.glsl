@@ -1,0 +1,35 @@
+// Values of the specialization constants that choose among cases. The host uses these names.
+
+// How an operand is stored
+const uint ABSENT = 0;
+const uint FLOAT32 = 1;
+const uint FLOAT16 = 2;
+const uint BFLOAT16 = 3;
+
+// What a group is divided by
+const uint STANDARD = 0;
+const uint RMS = 1;
+const uint L2 = 2;
+const uint L1 = 3;
+
+// How the channels fall within a pack
+const uint ONE_CHANNEL = 0;
+const uint TWO_CHANNELS = 1;
+const uint ALIGNED_CHANNELS = 2;
+const uint ANY_CHANNELS = 3;
+
+const uint IDENTITY = 0;
+const uint RELU = 1;
+const uint SILU = 2;
+const uint GELU = 3;
+const uint GELU_TANH = 4;
+const uint SIGMOID = 5;
+const uint TANH = 6;
+const uint HARDSWISH = 7;
+const uint LEAKY_RELU = 8;
+const uint CLIP = 9;
+
+// LRN's exponent
+const uint ANY_POWER = 0;
+const uint ONE_HALF = 1;
+const uint THREE_QUARTERS = 2;

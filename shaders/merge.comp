@@ -1,0 +1,26 @@
+#version 450
+#extension GL_GOOGLE_include_directive : require
+// Merges each group's p.parts partials into p.pieces of them, in a fixed order. One team to a piece.
+#include "common.glsl"
+
+layout(push_constant) uniform Push {
+    uint first, end;
+    uint parts, pieces, piece_parts;
+    uint partials_at, stats_at, mean_at, var_at;
+} p;
+
+#include "team.glsl"
+#include "stat.glsl"
+STATS_INPUT(partials, 0)
+#define STATS_SLOT 1
+#define VAR_SLOT 2
+#include "publish.glsl"
+#define PARTS load_partials
+#include "team_merge.glsl"
+
+void main() {
+    uint unit = min(UNIT, p.end - 1);
+    uint skipped = unit % p.pieces * p.piece_parts;
+    Stat stat = merge_parts(unit / p.pieces * p.parts + skipped, min(p.piece_parts, p.parts - skipped));
+    if (UNIT < p.end && MEMBER == 0) publish(unit, stat);
+}

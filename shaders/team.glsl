@@ -1,0 +1,68 @@
+// A team is TEAM neighbouring invocations (a power of two) that share one unit of work.
+// Every invocation of the workgroup must reach each sum: mask the work, never return early.
+
+#if defined(SHARED) || defined(SUBGROUP) || defined(TEAMS_WITHOUT_SUMS)
+layout(constant_id = 6) const uint TEAM = 1;
+#else
+const uint TEAM = 1;
+#endif
+
+#ifdef SUBGROUP
+// Not gl_SubgroupSize: on Intel and under MoltenVK another size may be running.
+#define LANES (WORKGROUP / gl_NumSubgroups)
+#define INVOCATION (gl_SubgroupID * LANES + gl_SubgroupInvocationID)
+#else
+#define INVOCATION gl_LocalInvocationIndex
+#endif
+
+#define MEMBER (INVOCATION % TEAM)
+#define UNIT (p.first + gl_WorkGroupID.x * (WORKGROUP / TEAM) + INVOCATION / TEAM)
+
+// team_sum(value, round) gives every member the same bits. A shader has rounds 0 and 1, once
+// each, in shared memory of their own, so that a slow reader never meets the next round's writes.
+#if defined(SUBGROUP)
+shared vec2 sums[2 * WORKGROUP];
+
+vec2 butterfly(vec2 value, uint lanes) {
+    [[unroll]] for (uint step = 1; step < TEAM; step *= 2)
+        if (step < lanes) value += subgroupShuffleXor(value, step);
+    return value;
+}
+
+vec2 team_sum(vec2 value, uint round) {
+    value = butterfly(value, LANES);
+    if (TEAM > LANES) {
+        uint subgroups = TEAM / LANES;  // there may be more of them than lanes
+        uint first = round * WORKGROUP + INVOCATION / TEAM * subgroups;
+        if (gl_SubgroupInvocationID == 0) sums[round * WORKGROUP + gl_SubgroupID] = value;
+        barrier();
+        value = sums[first + gl_SubgroupInvocationID % subgroups];
+        for (uint i = LANES; i < subgroups; i += LANES)
+            value += sums[first + i + gl_SubgroupInvocationID];
+        value = butterfly(value, min(LANES, subgroups));
+    }
+    return value;
+}
+#elif defined(SHARED)
+shared vec2 sums[2 * WORKGROUP];
+
+// Two steps of about sqrt(TEAM) terms each, rather than a barrier for each level of a tree.
+const uint COLLECTORS = TEAM >= 256 ? 16 : TEAM >= 64 ? 8 : TEAM >= 16 ? 4 : TEAM;
+
+vec2 team_sum(vec2 value, uint round) {
+    if (TEAM == 1) return value;
+    uint mine = round * WORKGROUP + INVOCATION, first = mine - MEMBER;
+    sums[mine] = value;
+    barrier();
+    if (TEAM > COLLECTORS) {
+        if (MEMBER < COLLECTORS) {
+            for (uint i = COLLECTORS; i < TEAM; i += COLLECTORS) value += sums[mine + i];
+            sums[mine] = value;
+        }
+        barrier();
+    }
+    value = sums[first];
+    for (uint i = 1; i < COLLECTORS; i++) value += sums[first + i];
+    return value;
+}
+#endif

@@ -1,0 +1,125 @@
+"""Find the compiled shaders: those that were built with the package, or an edited copy."""
+
+import functools
+import json
+import os
+import shutil
+import struct
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import vknorm
+from vknorm._errors import Error
+from vknorm._shaders import compiler, spirv
+
+_CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Shader:
+    """One compiled variant."""
+
+    name: str
+    code: bytes
+    interface: spirv.Interface
+    codes: Mapping[str, int]
+
+    @property
+    def binding_count(self) -> int:
+        return max(self.interface.bindings.values()) + 1
+
+    def constant_words(self, values: Mapping[str, int | str]) -> tuple[int, ...]:
+        """Order specialization constants by id. A string is a name from codes.glsl."""
+        declared = self.interface.constants
+        words = [0] * (max(index for index, _ in declared.values()) + 1)
+        for index, default in declared.values():
+            words[index] = default
+        for name, value in values.items():
+            words[declared[name][0]] = self.codes[value] if isinstance(value, str) else int(value)
+        return tuple(words)
+
+    def push_words(self, values: Mapping[str, float]) -> list[int]:
+        """Lay out push constants. Integers wrap at 32 bits; members left out are 0."""
+        return [
+            _float_bits(values.get(name, 0)) if is_float else int(values.get(name, 0)) % (1 << 32)
+            for name, is_float in self.interface.push.items()
+        ]
+
+
+def _float_bits(value: float) -> int:
+    return int.from_bytes(struct.pack("<f", value), "little")
+
+
+class Library:
+    """A folder of compiled variants, each read when first used."""
+
+    def __init__(self, folder: Path) -> None:
+        index: dict[str, Any] = json.loads((folder / compiler.INDEX).read_text())
+        self.digest: str = index["digest"]
+        self.names: list[str] = index["variants"]
+        self._codes: dict[str, int] = index["codes"]
+        self._folder = folder
+        self._loaded: dict[str, Shader] = {}
+
+    def __getitem__(self, name: str) -> Shader:
+        if name not in self._loaded:
+            code = (self._folder / f"{name}.spv").read_bytes()
+            self._loaded[name] = Shader(name, code, spirv.reflect(code), self._codes)
+        return self._loaded[name]
+
+    def load_all(self) -> "Library":
+        """Read every variant now, so that the folder may go."""
+        for name in self.names:
+            self[name]
+        return self
+
+
+@functools.cache
+def library() -> Library:
+    """Return the shaders of this process.
+
+    They are those in the folder that VKNORM_SHADERS names, else those of the checkout that the
+    package runs from, else the ones built into it. Sources that differ from the built ones are
+    compiled here, so an edit needs no other step.
+    """
+    folders = (Path(path, "_spirv") for path in vknorm.__path__)
+    built = next((Library(path) for path in folders if (path / compiler.INDEX).exists()), None)
+    try:
+        if named := os.environ.get("VKNORM_SHADERS"):
+            return _compile_elsewhere(Path(named))
+        source = _CHECKOUT / "shaders"
+        if (source / compiler.TABLE).exists() and (_CHECKOUT / "pyproject.toml").exists():
+            digest = compiler.digest(source)
+            if built is None or built.digest != digest:
+                return _compile_in_checkout(source, _CHECKOUT / "build" / "spirv" / digest)
+    except compiler.CompileError as error:
+        raise Error(str(error)) from None
+    if built is None:
+        raise Error("this copy of vknorm has no compiled shaders; install it with `pip install .`")
+    return built
+
+
+def _compile_elsewhere(source: Path) -> Library:
+    if not (source / compiler.TABLE).is_file():
+        raise Error(f"{source} is not a copy of vknorm's shaders/: it has no {compiler.TABLE}")
+    with tempfile.TemporaryDirectory() as folder:
+        compiler.compile_folder(source, Path(folder))
+        return Library(Path(folder)).load_all()
+
+
+def _compile_in_checkout(source: Path, cache: Path) -> Library:
+    if not cache.exists():
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=cache.parent))
+        try:
+            compiler.compile_folder(source, draft)
+            draft.rename(cache)
+        except OSError:
+            if not cache.exists():  # otherwise another process was first
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return Library(cache)
