@@ -1,0 +1,177 @@
+"""Collects dispatches, and splits each pass to fit the target's bindings, grid and watchdog."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
+from vknorm._planning.problems import Activation
+from vknorm._planning.target import Target
+from vknorm._shaders.library import library
+from vknorm._view import Shape, View, dense
+
+Span = tuple[int, int]
+Spans = Callable[[int, int], Mapping[str, Span]]
+
+QUAD = 16
+
+
+class DoesNotFit(Exception):
+    """One unit of work reaches over more than a binding."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A shader over numbered units of work.
+
+    `spans(first, end)` gives, for each operand, the element indices that those units touch.
+    """
+
+    shader: str
+    constants: Mapping[str, int | str]
+    push: Mapping[str, float]
+    operands: Mapping[str, View]
+    spans: Spans
+    workgroup: int
+    team: int = 1  # invocations to a unit
+    rereads: int = 1  # how often it reads each element
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, step: int) -> int:
+    return ceil_div(a, step) * step
+
+
+def power_above(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << (max(n, 1) - 1).bit_length()
+
+
+def division(name: str, divisor: int) -> dict[str, int]:
+    """Push constants for the shaders' `divide`."""
+    shift = (divisor - 1).bit_length()
+    multiplier = (((1 << shift) - divisor) << 32) // divisor + 1
+    return {f"{name}_multiplier": multiplier, f"{name}_shift": shift}
+
+
+def activation_push(activation: Activation) -> dict[str, float]:
+    return {"activation_a": activation.a, "activation_b": activation.b}
+
+
+def present(**views: View | None) -> dict[str, View]:
+    return {name: view for name, view in views.items() if view is not None}
+
+
+class Builder:
+    def __init__(self, target: Target, slots: int, rearrange: bool = False) -> None:
+        self.target = target
+        self.rearrange = rearrange
+        self._slots = slots
+        self._scratch: list[int] = []
+        self._dispatches: list[Dispatch] = []
+
+    def finish(self) -> Plan:
+        return Plan(tuple(self._dispatches), tuple(self._scratch))
+
+    def scratch(self, dtype: str, shape: Shape, order: Shape | None = None) -> View:
+        view = dense(dtype, shape, order, self._slots + len(self._scratch))
+        self._scratch.append(round_up(view.buffer_bytes, QUAD))
+        return view
+
+    def variant(self, shader: str, team: int | None = None, *, bindings: bool = True) -> str:
+        """Name the variant for this target. `team` is None for a shader with no such choice."""
+        parts = [shader]
+        if team is not None:
+            cooperation = "subgroup" if self.target.subgroups and team > 1 else "shared"
+            parts.append("serial" if self.target.serial else cooperation)
+        if bindings:
+            parts.append("lean" if self.target.lean else "full")
+        return ".".join(parts)
+
+    def launch(self, work: Pass, end: int, first: int = 0, barrier: bool = True) -> None:
+        """Add the dispatches that run units `first` to `end` - 1."""
+        most = self.target.max_workgroups * (work.workgroup // work.team)
+        while first < end:
+            count = self._units_that_fit(work, first, min(end - first, most))
+            self._dispatch(work, first, first + count, barrier)
+            first, barrier = first + count, True
+
+    def copy_bytes(self, source: Range, slot: int, start: int) -> None:
+        """Copy whole quads to byte `start` of `slot`."""
+        count = source.size // QUAD
+        x = View("quad", (count,), (1,), source.start // QUAD, source.slot)
+        operands = {"x": x, "y": x._replace(offset=start // QUAD, slot=slot)}
+
+        def spans(first: int, end: int) -> dict[str, Span]:
+            return dict.fromkeys(operands, (first, end))
+
+        self.launch(Pass("copy", {}, {}, operands, spans, self.target.workgroup()), count)
+
+    def _units_that_fit(self, work: Pass, first: int, most: int) -> int:
+        def too_many(count: int) -> bool:
+            if count > 1 and work.rereads * count * QUAD > self.target.submission_bytes:
+                return True
+            bound = self._bound(work, first, first + count).values()
+            return any(sum(r.size for r in b.values()) > self.target.span_bytes for b in bound)
+
+        count = bisect_left(range(1, most + 1), True, key=too_many) if too_many(most) else most
+        if count == 0:
+            raise DoesNotFit
+        return count
+
+    def _bound(self, work: Pass, first: int, end: int) -> dict[int, dict[str, Range]]:
+        """Binding -> the ranges of the operands that it serves."""
+        bindings = library()[work.shader].interface.bindings
+        spans = work.spans(first, end)
+        bound: dict[int, dict[str, Range]] = {}
+        for name, view in work.operands.items():
+            low, high = ((view.offset + index) * view.itemsize for index in spans[name])
+            start = low - low % ALIGNMENT
+            size = round_up(high, QUAD) - start
+            bound.setdefault(bindings[name], {})[name] = Range(view.slot, start, size)
+        return bound
+
+    def _dispatch(self, work: Pass, first: int, end: int, barrier: bool) -> None:
+        shader = library()[work.shader]
+        push = {**work.push, "first": first, "end": end}
+        ranges: dict[int, Range] = {}
+        for binding, served in self._bound(work, first, end).items():
+            ranges[binding] = self._pack(served) if len(served) > 1 else next(iter(served.values()))
+            barrier |= len(served) > 1
+            at = 0
+            for name, part in served.items():
+                view = work.operands[name]
+                push[f"{name}_at"] = view.offset + (at - part.start) // view.itemsize
+                at += part.size
+
+        constants = {**work.constants, "WORKGROUP": work.workgroup}
+        for name, view in work.operands.items():
+            if view.itemsize < QUAD and f"{name.upper()}_TYPE" in shader.interface.constants:
+                constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
+        if self.target.truncates_halves and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
+            constants["ROUND_HALVES"] = True
+
+        # Vulkan wants a buffer at every binding, also those of absent operands.
+        unused = ranges[min(ranges)]._replace(size=QUAD)
+        dispatch = Dispatch(
+            work.shader,
+            constants,
+            push,
+            tuple(ranges.get(binding, unused) for binding in range(shader.binding_count)),
+            ceil_div(end - first, work.workgroup // work.team),
+            barrier,
+            sum(part.size for part in ranges.values()) * work.rereads,
+        )
+        self._dispatches.append(dispatch)
+
+    def _pack(self, served: Mapping[str, Range]) -> Range:
+        """Copy the operands that share a binding into one scratch buffer."""
+        size = sum(part.size for part in served.values())
+        slot, at = self.scratch("quad", (size // QUAD,)).slot, 0
+        for part in served.values():
+            self.copy_bytes(part, slot, at)
+            at += part.size
+        return Range(slot, 0, size)

@@ -1,0 +1,144 @@
+"""Reduces any axes and roles to the one shape that the normalization passes know."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vknorm._planning.builder import Builder, DoesNotFit, Span
+from vknorm._planning.problems import Activation
+from vknorm._planning.strided import combine
+from vknorm._view import Shape, View
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Dense memory as (batch, height, groups, group_channels, plane).
+
+    Statistics run over height, group_channels and plane. NCHW has height 1, and NHWC plane 1.
+    Entry b of the batch takes the per-channel values of sample b // sample_rows % samples.
+    """
+
+    batch: int
+    height: int
+    groups: int
+    group_channels: int
+    plane: int
+    sample_rows: int = 1
+    samples: int = 1
+
+    @property
+    def group_width(self) -> int:
+        return self.group_channels * self.plane
+
+    @property
+    def width(self) -> int:
+        return self.groups * self.group_width
+
+
+@dataclass(frozen=True)
+class Work:
+    """A grouping with its dense operands. Per-channel values have shape (samples, channels)."""
+
+    grouping: Grouping
+    tensors: Mapping[str, View]  # x, and any of y, residual and sum
+    values: Mapping[str, View] = field(default_factory=dict)
+    norm: str = "STANDARD"
+    eps: float = 0.0
+    activation: Activation = field(default_factory=Activation)
+    period: int | None = None  # of a residual that repeats
+    moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
+
+    @property
+    def widest_pack(self) -> int:
+        return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0)
+
+    @property
+    def measured(self) -> dict[str, View]:
+        """The operands that the statistics depend on."""
+        operands = {**self.tensors, **self.values}
+        return {name: operands[name] for name in ("x", "residual", "pre_bias") if name in operands}
+
+    def constants(self, sample_rows: int) -> tuple[dict[str, int | str], dict[str, float]]:
+        """The specialization and push constants that rows and columns have in common."""
+        constants: dict[str, int | str] = {}
+        push: dict[str, float] = {f"{name}_pitch": v.strides[0] for name, v in self.values.items()}
+        if self.grouping.samples > 1:
+            constants["PER_SAMPLE"] = True
+            push |= {"sample_rows": sample_rows, "samples": self.grouping.samples}
+        if self.period:
+            constants["REPEATED_RESIDUAL"] = True
+            push["period"] = self.period
+        return constants, push
+
+    def spans(self, elements: Span, entries: Span, channels: Span) -> dict[str, Span]:
+        """What is touched by those elements, in those entries of the batch and those channels."""
+        spans = dict.fromkeys(self.tensors, elements)
+        if self.period:
+            spans["residual"] = 0, self.period
+        first, end = wrapped(
+            (
+                entries[0] // self.grouping.sample_rows,
+                (entries[1] - 1) // self.grouping.sample_rows + 1,
+            ),
+            self.grouping.samples,
+        )
+        for name, view in self.values.items():
+            pitch = view.strides[0]
+            spans[name] = first * pitch + channels[0], (end - 1) * pitch + channels[1]
+        return spans
+
+
+def wrapped(span: Span, period: int) -> Span:
+    """Cover the remainders of a span."""
+    first, last = span[0], span[1] - 1
+    return (first % period, last % period + 1) if first // period == last // period else (0, period)
+
+
+# "n" is a kept axis along which some per-channel value varies.
+_WITH_VALUES = re.compile(r"(k*)((?:[nk]*n)?)(k*)(s*?)(g*)(c*)(s*)")
+_WITHOUT_VALUES = re.compile(r"(k*)()()(s*?)(k*)()(s*)")
+
+
+class Axes:
+    """A problem's axes in the order in which they are computed, sorted into a grouping."""
+
+    def __init__(self, builder: Builder, x: View, roles: str, values: Sequence[View]) -> None:
+        self._builder = builder
+        self._shape = x.shape
+        self.order = x.order
+        if builder.rearrange:
+            self.order = tuple(sorted(x.order, key=lambda axis: "kgcs".index(roles[axis])))
+        if values:
+            varies = [any(view.strides[axis] for view in values) for axis in range(len(roles))]
+            roles = "".join(
+                "n" if r == "k" and v else r for r, v in zip(roles, varies, strict=True)
+            )
+        else:
+            roles = roles.replace("g", "k").replace("c", "s")
+        axes = [axis for axis in self.order if x.shape[axis] > 1]
+        pattern = _WITH_VALUES if values else _WITHOUT_VALUES
+        if not (match := pattern.fullmatch("".join(roles[axis] for axis in axes))):
+            raise DoesNotFit
+        parts = [axes[slice(*match.span(index))] for index in range(1, 8)]
+        outer, samples, inner, *rest = (self._count(part) for part in parts)
+        height, groups, group_channels, plane = rest
+        batch = outer * samples * inner
+        self.grouping = Grouping(batch, height, groups, group_channels, plane, inner, samples)
+        self._sample_axes, self._channel_axes = parts[1], parts[4] + parts[5]
+
+    def _count(self, axes: Sequence[int]) -> int:
+        return math.prod(self._shape[axis] for axis in axes)
+
+    def per_channel(self, view: View) -> View:
+        """Return the values as (samples, neighbouring channels), through a copy if need be."""
+        varies = any(view.strides[axis] for axis in self._sample_axes)
+        sample_axes = self._sample_axes if varies else []
+        pitch = view.pitch(sample_axes) if varies else 0
+        shape: Shape = self._count(sample_axes), self._count(self._channel_axes)
+        if pitch is None or pitch < 0 or not view.is_dense(self._channel_axes):
+            source = view.transpose(sample_axes + self._channel_axes)
+            view = self._builder.scratch(view.dtype, source.shape)
+            combine(self._builder, view, source)
+            pitch = shape[1] if varies else 0
+        return view._replace(shape=shape, strides=(pitch, 1))

@@ -1,0 +1,156 @@
+"""Plans local response normalization."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from vknorm._planning.builder import (
+    Builder,
+    Pass,
+    Span,
+    activation_push,
+    ceil_div,
+    division,
+    round_up,
+)
+from vknorm._planning.grouping import wrapped
+from vknorm._planning.problems import LocalResponse
+from vknorm._planning.strided import Staging
+from vknorm._view import View
+
+# The widest window that is held in registers.
+_REGISTER_WINDOW = 9
+_POWERS = {0.5: "ONE_HALF", 0.75: "THREE_QUARTERS"}
+
+
+@dataclass(frozen=True)
+class _Dense:
+    """The problem over dense tensors."""
+
+    builder: Builder
+    problem: LocalResponse
+    x: View
+    y: View
+    before: int
+    after: int
+
+    @property
+    def window(self) -> dict[str, int]:
+        return {"SIZE": self.before + 1 + self.after, "BEFORE": self.before}
+
+    def launch(
+        self,
+        shader: str,
+        constants: Mapping[str, int],
+        push: Mapping[str, float],
+        units: int,
+        written: Callable[[int, int], Span],
+        halo: Span,
+        rereads: int = 1,
+    ) -> None:
+        problem, size = self.problem, self.x.size
+
+        def spans(first: int, end: int) -> dict[str, Span]:
+            low, high = written(first, end)
+            return {
+                "y": (low, min(high, size)),
+                "x": (max(low - halo[0], 0), min(high + halo[1], size)),
+            }
+
+        power = _POWERS.get(problem.beta, "ANY_POWER")
+        chosen: dict[str, int | str] = {
+            **constants,
+            "POWER": power,
+            "ACTIVATION": problem.activation.name,
+        }
+        numbers = {"k": problem.k, "alpha": problem.alpha, "beta": problem.beta, "elements": size}
+        push = {**push, **numbers, **activation_push(problem.activation)}
+        operands, workgroup = {"x": self.x, "y": self.y}, self.builder.target.workgroup()
+        work = Pass(shader, chosen, push, operands, spans, workgroup, rereads=rereads)
+        self.builder.launch(work, units)
+
+
+def plan_lrn(builder: Builder, problem: LocalResponse) -> None:
+    order = problem.x.order
+    if builder.rearrange:
+        order = tuple(sorted(order, key=problem.axes.__contains__))
+    staging = Staging(builder, order)
+    x = staging.readable(problem.x)
+    reach = max(x.shape[axis] for axis in problem.axes) - 1
+    y = staging.writable(problem.y, apart=[x])
+    dense = _Dense(builder, problem, x, y, min(problem.before, reach), min(problem.after, reach))
+    # (length, stride) of the window's axes
+    axes = [
+        (x.shape[axis], math.prod(x.shape[inner] for inner in order[at + 1 :]))
+        for at, axis in enumerate(order)
+        if axis in problem.axes
+    ]
+    if (
+        len(axes) == 2
+        or dense.window["SIZE"] > _REGISTER_WINDOW
+        or builder.target.tuning.any_window
+    ):
+        _any_window(dense, axes[0] if len(axes) == 2 else (1, 1), axes[-1])
+    elif axes[0][1] == 1:
+        _innermost(dense, axes[0][0])
+    else:
+        _planar(dense, *axes[0])
+    staging.finish()
+
+
+def _innermost(dense: _Dense, channels: int) -> None:
+    width = 16 // dense.x.itemsize
+    constants = {**dense.window, "WIDTH": width, "RAGGED": channels % width > 0}
+    push = {"channels": channels, **division("channels", channels)}
+    units = ceil_div(dense.x.size, width)
+    dense.launch(
+        "lrn_last", constants, push, units, lambda a, b: (a * width, b * width), (width, width)
+    )
+
+
+def _planar(dense: _Dense, channels: int, plane: int) -> None:
+    target = dense.builder.target
+    width = math.gcd(plane, target.tuning.width or 4)
+    skewed = width == 1 and dense.x.itemsize == dense.y.itemsize == 2
+    width = 2 if skewed else width
+    packs = target.tuning.packs or (2 if target.serial else 4 if width >= 4 else 8)
+    across = ceil_div(plane, width)
+    batch = dense.x.size // (channels * plane)
+
+    # Each run reads its window's overhang again, so runs are only as short as the device needs.
+    invocations = 64 if target.serial else target.cores * target.tuning.get("lrn_fill", 8192)
+    run = ceil_div(channels, ceil_div(invocations, batch * across))
+    run = min(round_up(max(run, 8), packs), 1024, target.tuning.get("lrn_run", 1024))
+    if target.tuning.segment:
+        run = ceil_div(target.tuning.segment, 16)
+    run = max(min(run, target.span_bytes // (8 * plane) - dense.window["SIZE"]), 1)
+    runs = ceil_div(channels, run)
+
+    def written(first: int, end: int) -> Span:
+        left, right = wrapped((first, end), across)
+        (entry, top), (last_entry, bottom) = (divmod(u // across, runs) for u in (first, end - 1))
+        low = (entry * channels + top * run) * plane + left * width
+        high = (
+            last_entry * channels + min((bottom + 1) * run, channels) - 1
+        ) * plane + right * width
+        return max(low - skewed, 0), high
+
+    constants = {**dense.window, "WIDTH": width, "PACKS": packs, "SKEWED": skewed}
+    push = {"channels": channels, "plane": plane, "plane_packs": across, "runs": runs, "run": run}
+    halo = dense.before * plane + 2 * skewed, dense.after * plane + 2 * skewed
+    dense.launch("lrn_planar", constants, push, batch * runs * across, written, halo)
+
+
+def _any_window(dense: _Dense, outer: Span, inner: Span) -> None:
+    push = {"before": dense.before, "after": dense.after}
+    push |= {"outer_length": outer[0], "outer_stride": outer[1]}
+    push |= {"inner_length": inner[0], "inner_stride": inner[1]}
+    before, after = (
+        sum(min(reach, length - 1) * stride for length, stride in (outer, inner))
+        for reach in (dense.before, dense.after)
+    )
+    terms = math.prod(min(dense.window["SIZE"], length) for length, _ in (outer, inner))
+    units = ceil_div(dense.x.size, 2)
+    dense.launch(
+        "lrn_window", {"WIDTH": 2}, push, units, lambda a, b: (2 * a, 2 * b), (before, after), terms
+    )

@@ -1,0 +1,59 @@
+"""Plans the merging of a split reduction's partials."""
+
+from collections.abc import Mapping
+
+from vknorm._planning.builder import Builder, Pass, Span, ceil_div, power_above
+from vknorm._planning.grouping import Work
+from vknorm._view import View
+
+# A member merges at most this many, one after another: it bounds rounding and loop counts.
+_PARTS_PER_MEMBER = 16
+_PARTS_PER_SERIAL_MEMBER = 512
+
+
+def destination(builder: Builder, work: Work, parts: int) -> Mapping[str, View]:
+    """Where a pass that leaves `parts` partials for each group writes them."""
+    if work.moments and parts == 1:
+        return work.moments
+    return {"stats": builder.scratch("stat", (work.grouping.batch * work.grouping.groups * parts,))}
+
+
+def merge_fully(
+    builder: Builder, work: Work, results: Mapping[str, View], parts: int
+) -> Mapping[str, View]:
+    """Add passes until each group has one result."""
+    while parts > 1:
+        results, parts = _merge_once(builder, work, results["stats"], parts)
+    return results
+
+
+def _merge_once(
+    builder: Builder, work: Work, partials: View, parts: int
+) -> tuple[Mapping[str, View], int]:
+    target = builder.target
+    workgroup = target.workgroup()
+    team = (
+        1
+        if target.serial
+        else min(workgroup, target.tuning.team or power_above(ceil_div(parts, 2)))
+    )
+    piece = _PARTS_PER_SERIAL_MEMBER if target.serial else team * _PARTS_PER_MEMBER
+    piece = min(piece, target.unit_elements)
+    pieces = ceil_div(parts, piece)
+    results = destination(builder, work, pieces)
+
+    def start(unit: int) -> int:
+        return unit // pieces * parts + unit % pieces * piece
+
+    def spans(first: int, end: int) -> dict[str, Span]:
+        return {"partials": (start(first), start(end)), **dict.fromkeys(results, (first, end))}
+
+    constants: dict[str, int | str] = {"NORM": work.norm, "MOMENTS": "mean" in results}
+    if team > 1:
+        constants["TEAM"] = team
+    push = {"parts": parts, "pieces": pieces, "piece_parts": piece}
+    shader = builder.variant("merge", team, bindings=False)
+    operands = {"partials": partials, **results}
+    groups = work.grouping.batch * work.grouping.groups
+    builder.launch(Pass(shader, constants, push, operands, spans, workgroup, team), groups * pieces)
+    return results, pieces

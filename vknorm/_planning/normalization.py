@@ -1,0 +1,110 @@
+"""Plans normalization, moments and scale-shift: what is fused, and which passes run."""
+
+import math
+from dataclasses import replace
+
+from vknorm._planning import columns, rows
+from vknorm._planning.builder import Builder, present
+from vknorm._planning.grouping import Axes, Work
+from vknorm._planning.problems import Moments, Normalize, ScaleShift
+from vknorm._planning.strided import Staging, is_aligned
+from vknorm._view import Shape, View
+
+
+def plan_normalize(builder: Builder, problem: Normalize) -> None:
+    problem = _residual_as_pre_bias(problem)
+    values = present(weight=problem.weight, bias=problem.bias, pre_bias=problem.pre_bias)
+    axes = Axes(builder, problem.x, problem.roles, list(values.values()))
+    staging = Staging(builder, axes.order)
+
+    period = None
+    if problem.residual is not None and not staging.is_direct(problem.residual):
+        period = _period(builder, problem.residual, axes.order)
+    outputs = present(y=problem.y, sum=problem.sum)
+    if builder.target.lean and (problem.residual is not None or problem.sum is not None):
+        # No bindings are left for the fusion. The sum stays float32: rounding it would show.
+        terms = present(
+            x=problem.x, residual=problem.residual, pre_bias=values.pop("pre_bias", None)
+        )
+        inputs, period = {"x": staging.gather("float32", *terms.values())}, None
+        if "sum" in outputs:
+            staging.scatter_later(outputs.pop("sum"), inputs["x"])
+    else:
+        inputs = {"x": staging.readable(problem.x)}
+        if problem.residual is not None:
+            inputs["residual"] = problem.residual if period else staging.readable(problem.residual)
+
+    values = {name: axes.per_channel(view) for name, view in values.items()}
+    for name, view in outputs.items():
+        outputs[name] = staging.writable(view, inputs.values(), values.values())
+    work = Work(
+        axes.grouping,
+        inputs | outputs,
+        values,
+        problem.norm,
+        problem.eps,
+        problem.activation,
+        period,
+    )
+    _reduce(builder, work)
+    staging.finish()
+
+
+def plan_moments(builder: Builder, problem: Moments) -> None:
+    axes = Axes(builder, problem.x, problem.roles, [])
+    x = Staging(builder, axes.order).readable(problem.x)
+    _reduce(
+        builder, Work(axes.grouping, {"x": x}, moments=present(mean=problem.mean, var=problem.var))
+    )
+
+
+def plan_scale_shift(builder: Builder, problem: ScaleShift) -> None:
+    values = present(
+        weight=problem.weight, bias=problem.bias, pre_bias=problem.mean, var=problem.var
+    )
+    axes = Axes(builder, problem.x, problem.roles, list(values.values()))
+    staging = Staging(builder, axes.order)
+    x = staging.readable(problem.x)
+    values = {name: axes.per_channel(view) for name, view in values.items()}
+    tensors = {"x": x, "y": staging.writable(problem.y, [x], values.values())}
+    work = Work(axes.grouping, tensors, values, eps=problem.eps, activation=problem.activation)
+    rows.scale_shift(builder, work)
+    staging.finish()
+
+
+def _reduce(builder: Builder, work: Work) -> None:
+    tiling = columns.tiling(builder.target, work) if work.grouping.height > 1 else None
+    if tiling:
+        columns.plan(builder, work, tiling)
+    else:
+        rows.plan(builder, work)
+
+
+def _residual_as_pre_bias(problem: Normalize) -> Normalize:
+    """A residual that is constant over the plane is cheaper as a per-channel value."""
+    residual = problem.residual
+    if residual is None or problem.pre_bias is not None:
+        return problem
+    plane = [a for a, role in enumerate(problem.roles) if role == "s" and residual.shape[a] > 1]
+    broadcast = any(n > 1 and not s for n, s in zip(residual.shape, residual.strides, strict=True))
+    constant = broadcast and not any(residual.strides[axis] for axis in plane)
+    if constant and (plane or _varies_by_runs(residual, problem.roles)):
+        return replace(problem, residual=None, pre_bias=residual)
+    return problem
+
+
+def _varies_by_runs(view: View, roles: str) -> bool:
+    """Whether the kept axes that `view` varies along are neighbours, and it has every channel."""
+    axes = [axis for axis, n in enumerate(view.shape) if n > 1]
+    kept = "".join("n" if view.strides[a] else " " for a in axes if roles[a] == "k")
+    return " " not in kept.strip() and all(view.strides[a] for a in axes if roles[a] != "k")
+
+
+def _period(builder: Builder, view: View, order: Shape) -> int | None:
+    """After how many elements `view` repeats, if it is broadcast along outer axes alone."""
+    inner = list(order)
+    while inner and (view.strides[inner[0]] == 0 or view.shape[inner[0]] == 1):
+        del inner[0]
+    period = math.prod(view.shape[axis] for axis in inner)
+    fits = period * view.itemsize <= builder.target.span_bytes // 2
+    return period if fits and view.is_dense(inner) and is_aligned(view) else None

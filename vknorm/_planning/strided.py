@@ -1,0 +1,114 @@
+"""Views that the fast passes cannot use directly: gathered before them, and scattered after."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from vknorm._planning.builder import QUAD, Builder, Pass, ceil_div, round_up
+from vknorm._planning.plan import ALIGNMENT, Range
+from vknorm._planning.problems import Copy
+from vknorm._view import Shape, View, coalesce
+
+_AXES = 4  # that the combine pass has
+
+
+def is_aligned(view: View) -> bool:
+    return view.offset * view.itemsize % QUAD == 0
+
+
+def plan_copy(builder: Builder, problem: Copy) -> None:
+    staging = Staging(builder, problem.y.order)
+    overlap = problem.y.overlaps(problem.x)
+    combine(builder, staging.temporary(problem.y) if overlap else problem.y, problem.x)
+    staging.finish()
+
+
+def combine(builder: Builder, y: View, *terms: View) -> None:
+    """y = the sum of up to three views that do not overlap it."""
+    views = [view.transpose(y.order) for view in (y, *terms)]
+    runs = coalesce(views) or [(1, (1,) * len(views))]
+    size = y.size * y.itemsize
+    plain = len(terms) == 1 and terms[0].dtype == y.dtype and runs == [(y.size, (1, 1))]
+    if plain and size % QUAD == 0 and all(map(is_aligned, views)):
+        source = Range(terms[0].slot, terms[0].offset * y.itemsize, round_up(size, QUAD))
+        builder.copy_bytes(source, y.slot, y.offset * y.itemsize)
+        return
+    shape = tuple(n for n, _ in runs)
+    strides = zip(*(steps for _, steps in runs), strict=True)
+    _box(builder, [v._replace(shape=shape, strides=s) for v, s in zip(views, strides, strict=True)])
+
+
+def _box(builder: Builder, views: Sequence[View]) -> None:
+    """Halve the box until it has few enough axes and each view of it fits a binding."""
+    shape = views[0].shape
+    axes = [axis for axis, n in enumerate(shape) if n > 1]
+    widest = max(views, key=_reach)
+    if len(axes) > _AXES:
+        axis = min(axes, key=shape.__getitem__)
+    elif _reach(widest) > builder.target.span_bytes - 2 * ALIGNMENT:
+        axis = max(axes, key=lambda a: (shape[a] - 1) * abs(widest.strides[a]))
+    else:
+        _launch(builder, [view.transpose(axes) for view in views])
+        return
+    for half in (slice(shape[axis] // 2), slice(shape[axis] // 2, None)):
+        _box(builder, [view.select((slice(None),) * axis + (half,)) for view in views])
+
+
+def _reach(view: View) -> int:
+    low, high = view.extent
+    return (high - low) * view.itemsize
+
+
+def _launch(builder: Builder, views: Sequence[View]) -> None:
+    shape = (1,) * (_AXES - len(views[0].shape)) + views[0].shape
+    operands = {name: view.broadcast(shape) for name, view in zip("yabc", views, strict=False)}
+    push = {f"length_{axis}": shape[axis] for axis in range(1, _AXES)}
+    for name, view in operands.items():
+        push |= {f"{name}_{axis}": stride for axis, stride in enumerate(view.strides)}
+    extents = {name: view.extent for name, view in operands.items()}
+    work = Pass("combine", {}, push, operands, lambda *_: extents, builder.target.workgroup())
+    builder.launch(work, math.prod(shape[:-1]) * ceil_div(shape[-1], 2))
+
+
+class Staging:
+    """Stands dense, aligned tensors in one axis order in for a problem's views."""
+
+    def __init__(self, builder: Builder, order: Shape) -> None:
+        self._builder = builder
+        self._order = order
+        self._scatters: list[tuple[View, View]] = []
+
+    def is_direct(self, view: View) -> bool:
+        return view.is_dense(self._order) and is_aligned(view)
+
+    def gather(self, dtype: str, *terms: View) -> View:
+        scratch = self._builder.scratch(dtype, terms[0].shape, self._order)
+        combine(self._builder, scratch, *terms)
+        return scratch
+
+    def readable(self, view: View) -> View:
+        return view if self.is_direct(view) else self.gather(view.dtype, view)
+
+    def writable(
+        self, view: View, in_step: Iterable[View] = (), apart: Iterable[View] = ()
+    ) -> View:
+        """Return `view`, or a temporary that `finish` copies to it.
+
+        The pass reads each element of those `in_step` just before it writes the same element, so
+        they may coincide with `view`. It reads those `apart` at any time.
+        """
+        clashes = [*apart, *(other for other in in_step if not view.coincides(other))]
+        if self.is_direct(view) and not any(map(view.overlaps, clashes)):
+            return view
+        return self.temporary(view)
+
+    def temporary(self, view: View) -> View:
+        scratch = self._builder.scratch(view.dtype, view.shape, self._order)
+        self.scatter_later(view, scratch)
+        return scratch
+
+    def scatter_later(self, view: View, source: View) -> None:
+        self._scatters.append((view, source))
+
+    def finish(self) -> None:
+        for view, source in self._scatters:
+            combine(self._builder, view, source)

@@ -1,0 +1,104 @@
+"""All that the planner knows about a device."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Overrides of the planner's choices, for tests and sweeps. None leaves a choice to it."""
+
+    serial: bool | None = None  # shaders without barriers, as for software drivers
+    method: Literal["one_pass", "reread", "split"] | None = None
+    segment: int | None = None  # elements that one unit of a split reduces or applies
+    merge_parts: int | None = None  # the most partials that a team merges
+    any_window: bool = False  # LRN by the general pass
+    team: int | None = None
+    packs: int | None = None
+    width: int | None = None
+    workgroup: int | None = None
+    sweep: tuple[tuple[str, int], ...] = ()
+
+    def get(self, name: str, default: int) -> int:
+        return dict(self.sweep).get(name, default)
+
+
+# Each plan, forced onto any driver, with units small enough for small tensors to have several.
+FORCED_PLANS = {
+    "software": Tuning(serial=True, method="reread"),
+    "software_split": Tuning(serial=True, method="split", segment=64, merge_parts=4),
+    "one_pass": Tuning(serial=False, method="one_pass"),
+    "reread": Tuning(serial=False, method="reread", team=16, any_window=True),
+    "split": Tuning(serial=False, method="split", segment=256, team=16),
+    "split_merge": Tuning(serial=False, method="split", segment=64, team=8, merge_parts=1),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are what Vulkan guarantees, with the sizes of a small integrated GPU."""
+
+    kind: str = "integrated"
+    max_invocations: int = 128
+    max_workgroups: int = 65535
+    max_shared_bytes: int = 16 << 10
+    max_bindings: int = 4
+    max_binding_bytes: int = 128 << 20
+    subgroups: bool = False
+    truncates_halves: bool = True
+    cores: int = 8
+    tuning: Tuning = field(default_factory=Tuning)
+
+    @property
+    def serial(self) -> bool:
+        return self.kind == "cpu" if self.tuning.serial is None else self.tuning.serial
+
+    @property
+    def lean(self) -> bool:
+        """Whether shaders must do with four bindings."""
+        return self.max_bindings < 8
+
+    @property
+    def submission_bytes(self) -> int:
+        """Traffic for one submission: tens of milliseconds on a slow device of this kind."""
+        return (4 << 30) if self.kind == "discrete" else (512 << 20)
+
+    @property
+    def span_bytes(self) -> int:
+        """The most that one dispatch binds of one operand."""
+        return min(self.max_binding_bytes, self.submission_bytes // 4)
+
+    @property
+    def unit_elements(self) -> int:
+        """The most elements in one unit of work, so that four operands fit one binding."""
+        return self.span_bytes // 32
+
+    @property
+    def register_elements(self) -> int:
+        """The longest row that a workgroup holds in registers."""
+        return self.largest_workgroup() * (40 if self.kind == "discrete" else 32)
+
+    def largest_workgroup(self, shared_per_invocation: int = 16) -> int:
+        """A power of two. Beyond 256, small GPUs run out of registers."""
+        most = 1024 if self.kind == "discrete" else 256
+        most = min(most, self.max_invocations, self.max_shared_bytes // shared_per_invocation)
+        return 1 << most.bit_length() - 1
+
+    def workgroup(self, shared_per_invocation: int = 16) -> int:
+        """The workgroup size for passes that leave the choice free."""
+        # Software drivers spread workgroups over threads, so they want many.
+        wanted = self.tuning.workgroup or (32 if self.serial else 256)
+        return min(wanted, self.largest_workgroup(shared_per_invocation))
+
+    def capped(self, profile: "Target") -> "Target":
+        """Hold this target to a profile's limits."""
+        return replace(
+            self,
+            max_invocations=min(self.max_invocations, profile.max_invocations),
+            max_workgroups=min(self.max_workgroups, profile.max_workgroups),
+            max_shared_bytes=min(self.max_shared_bytes, profile.max_shared_bytes),
+            max_bindings=min(self.max_bindings, profile.max_bindings),
+            max_binding_bytes=min(self.max_binding_bytes, profile.max_binding_bytes),
+            subgroups=self.subgroups and profile.subgroups,
+            truncates_halves=self.truncates_halves or profile.truncates_halves,
+        )
