@@ -1,0 +1,1 @@
+"""Devices, memory, pipelines and submission, on Kompute. It knows nothing about normalization."""

@@ -1,0 +1,105 @@
+"""What the physical devices report, and which of their memory types to use."""
+
+import functools
+from dataclasses import dataclass
+
+from vknorm._runtime import loader
+
+KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
+
+# VkMemoryPropertyFlagBits
+DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8
+_ORDINARY = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT | HOST_CACHED
+_COMPUTE_QUEUE = 2
+
+
+@dataclass(frozen=True)
+class MemoryType:
+    index: int
+    flags: int
+    heap_bytes: int
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The defaults stand in for what a Vulkan 1.0 device cannot report."""
+
+    index: int
+    name: str
+    type: int
+    vendor_id: int
+    api_version: int
+    driver_version: int
+    extensions: list[str]
+    max_invocations: int
+    max_workgroups: int
+    max_shared_bytes: int
+    max_push_bytes: int
+    max_bindings: int
+    max_binding_bytes: int
+    offset_alignment: int
+    timestamp_period: float  # nanoseconds
+    memory_types: list[tuple[int, int]]  # (flags, bytes in its heap)
+    queue_families: list[tuple[int, int]]  # (flags, valid bits of a timestamp)
+    driver: str = ""
+    subgroup_size: int = 0
+    subgroup_shuffle: bool = False
+    max_allocation: int = 1 << 30
+    import_alignment: int = 0
+    cores: int = 0
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.type]
+
+    @property
+    def family(self) -> int:
+        """The first queue family that computes."""
+        return next(i for i, (flags, _) in enumerate(self.queue_families) if flags & _COMPUTE_QUEUE)
+
+    @property
+    def timestamp_bits(self) -> int:
+        return self.queue_families[self.family][1]
+
+    @property
+    def unified(self) -> bool:
+        """Whether the device works on the host's own memory at full speed."""
+        return self.kind in ("integrated", "cpu")
+
+    @property
+    def max_tensor_bytes(self) -> int:
+        memory = self.host_memory(-1) if self.unified else self.device_memory(-1)
+        return min(self.max_allocation, memory.heap_bytes)
+
+    def _types(self, allowed: int) -> list[MemoryType]:
+        types = (MemoryType(index, *entry) for index, entry in enumerate(self.memory_types))
+        return [t for t in types if allowed >> t.index & 1 and not t.flags & ~_ORDINARY]
+
+    def device_memory(self, allowed: int) -> MemoryType:
+        """Among the types in the bit mask `allowed`, the best for data that stays on the device."""
+        return max(
+            self._types(allowed),
+            key=lambda t: (t.flags & DEVICE_LOCAL, t.heap_bytes, not t.flags & HOST_VISIBLE),
+        )
+
+    def host_memory(self, allowed: int) -> MemoryType:
+        """The best that the host can map. Uncached memory is very slow to read."""
+        return max(
+            (t for t in self._types(allowed) if t.flags & HOST_VISIBLE),
+            key=lambda t: (
+                t.flags & HOST_CACHED,
+                t.heap_bytes,
+                bool(t.flags & DEVICE_LOCAL) == self.unified,
+                t.flags & HOST_COHERENT,
+            ),
+        )
+
+    def import_memory(self, allowed: int) -> MemoryType | None:
+        """A type for imported pages, which are never mapped and so cannot be flushed."""
+        coherent = [t for t in self._types(allowed) if t.flags & HOST_COHERENT]
+        return max(coherent, key=lambda t: t.flags & HOST_CACHED, default=None)
+
+
+@functools.cache
+def all_hardware() -> tuple[Hardware, ...]:
+    return tuple(Hardware(i, **facts) for i, facts in enumerate(loader.instance().describe()))

@@ -1,0 +1,137 @@
+"""Find a Vulkan loader and drivers, and make the process's one instance."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from vknorm import _native
+from vknorm._errors import Error, NoDeviceError
+
+_MANIFEST = "vk_swiftshader_icd.json"
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
+
+if sys.platform == "win32":
+    _LOADER = "vulkan-1.dll"
+    _SYSTEM_LOADERS = [_LOADER]
+    _BROWSERS = [
+        (os.environ.get(root, "C:/Program Files"), f"{browser}/Application/*")
+        for root in ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")
+        for browser in ("Google/Chrome", "Chromium", "Microsoft/Edge")
+    ]
+    _ADVICE = "Install your GPU's current driver from its vendor."
+elif sys.platform == "darwin":
+    _LOADER = "libvulkan.dylib"
+    _SYSTEM_LOADERS = [
+        folder + name
+        for name in ("libvulkan.1.dylib", "libMoltenVK.dylib")
+        for folder in ("", "/opt/homebrew/lib/", "/usr/local/lib/")
+    ]
+    _BROWSERS = [("/Applications", "*Chrom*.app/Contents/Frameworks/*.framework/Libraries")]
+    _ADVICE = "Run `brew install molten-vk vulkan-loader`."
+else:
+    _LOADER = "libvulkan.so.1"
+    _SYSTEM_LOADERS = [_LOADER, "libvulkan.so"]
+    _BROWSERS = [
+        ("/usr", "lib*/chromium*"),
+        ("/opt", "google/chrome*"),
+        ("/snap", "chromium/current/usr/lib/chromium-browser"),
+    ]
+    _ADVICE = (
+        "Install your GPU's Vulkan driver; on Debian and Ubuntu, "
+        "`sudo apt install libvulkan1 mesa-vulkan-drivers` covers AMD, Intel and a software driver."
+    )
+
+_lock = threading.Lock()
+_instance: _native.Instance | None = None
+_forked = False
+
+
+def instance() -> _native.Instance:
+    """Return an instance that has at least one device."""
+    global _instance
+    check_not_forked()
+    with _lock:
+        if _instance is None:
+            _instance = _open()
+        return _instance
+
+
+def is_forked() -> bool:
+    return _forked
+
+
+def check_not_forked() -> None:
+    if _forked:
+        raise Error(
+            "Vulkan was opened before this process was forked, and cannot be used in the child; "
+            "start workers with multiprocessing.get_context('spawn')"
+        )
+
+
+def _open() -> _native.Instance:
+    found_loader = False
+    for loader, variables in _attempts():
+        try:
+            with _environment(variables):
+                opened = _native.Instance(loader)
+                if opened.describe():
+                    return opened
+                found_loader = True
+                del opened  # before the next one replaces its function table
+        except _native.VulkanError:
+            found_loader = True
+        except RuntimeError:  # no such library
+            pass
+    for name in _DRIVER_VARIABLES:
+        if found_loader and os.environ.get(name):
+            raise NoDeviceError(
+                f"no Vulkan driver works among {name}={os.environ[name]}. {_ADVICE}"
+            )
+    raise NoDeviceError(f"no Vulkan {'driver' if found_loader else 'loader'} was found. {_ADVICE}")
+
+
+def _attempts() -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield (loader, environment): first for the system's drivers, then for a SwiftShader alone."""
+    own = Path(sys.prefix, "share", "vknorm", "swiftshader")
+    folders = [own, *(path for root, glob in _BROWSERS for path in sorted(Path(root).glob(glob)))]
+    folders = [folder for folder in folders if (folder / _MANIFEST).exists()]
+    loaders = _SYSTEM_LOADERS + [str(folder / _LOADER) for folder in folders]
+    chosen = any(os.environ.get(name) for name in _DRIVER_VARIABLES)
+
+    # Mesa's layer only reorders devices, and complains on stderr where there is no desktop.
+    quiet = {} if "XDG_RUNTIME_DIR" in os.environ else {"NODEVICE_SELECT": "1"}
+    beside = dict(quiet)
+    if own in folders and not chosen:
+        added = [os.environ.get("VK_ADD_DRIVER_FILES"), str(own / _MANIFEST)]
+        beside["VK_ADD_DRIVER_FILES"] = os.pathsep.join(filter(None, added))
+    for loader in loaders:
+        yield loader, beside
+    for folder in [] if chosen else folders:
+        for loader in [str(folder / _LOADER), *_SYSTEM_LOADERS]:
+            yield loader, quiet | dict.fromkeys(_DRIVER_VARIABLES, str(folder / _MANIFEST))
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    saved = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(saved)
+
+
+def _after_fork() -> None:
+    global _forked
+    if _instance is not None or _lock.locked():
+        _forked = True
+        _native.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

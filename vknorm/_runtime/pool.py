@@ -1,0 +1,146 @@
+"""A pool of blocks of one memory type. Allocating takes the driver milliseconds."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from vknorm import _native
+from vknorm._errors import OutOfMemoryError, size_text
+from vknorm._runtime import failures
+from vknorm._runtime.hardware import HOST_COHERENT, Hardware, MemoryType
+from vknorm._runtime.stream import Stream
+
+# Satisfies every driver's alignment of bindings and of flushes.
+_GRAIN = 256
+# Small blocks are cut from slabs, because a driver may allow only 4,096 allocations.
+_SMALLEST_SLAB, _LARGEST_SLAB = 64 << 10, 4 << 20
+_MOST_CACHED = 4 << 30
+# Free blocks of one size that may await the device before the host waits instead of allocating.
+_MOST_BUSY = 32 << 20
+
+
+class Block:
+    """`memory` is the host's mapping, if there is one."""
+
+    __slots__ = ("buffer", "memory", "size", "span")
+
+    def __init__(self, buffer: _native.Buffer, start: int, size: int, mapped: bool) -> None:
+        self.buffer = buffer
+        self.span = _native.Span(buffer, start)
+        self.size = size
+        self.memory = buffer.memory()[start : start + size] if mapped else memoryview(b"")
+
+
+def size_class(size: int) -> int:
+    """Round up by at most an eighth, or to the grain."""
+    step = 1 << (size.bit_length() - 4) if size > 8 * _GRAIN else _GRAIN
+    return (size + step - 1) // step * step or _GRAIN
+
+
+class Pool:
+    """A block returns when its loan is dropped. The queue runs in order, so the device may reuse
+    it at once; only the host must wait for the block's last use.
+    """
+
+    def __init__(
+        self,
+        context: _native.Context,
+        stream: Stream,
+        hardware: Hardware,
+        memory: MemoryType,
+        mapped: bool,
+    ) -> None:
+        self.coherent = bool(memory.flags & HOST_COHERENT)
+        self.capacity = memory.heap_bytes
+        self._context, self._stream, self._hardware = context, stream, hardware
+        self._type, self._mapped = memory.index, mapped
+        self._free: defaultdict[int, list[Block]] = defaultdict(list)
+        self._slabs: dict[_native.Buffer, int] = {}  # -> bytes
+
+    @property
+    def allocations(self) -> int:
+        return len(self._slabs)
+
+    @property
+    def reserved(self) -> int:
+        return sum(self._slabs.values())
+
+    @property
+    def cached(self) -> int:
+        return sum(size * len(blocks) for size, blocks in self._free.items())
+
+    def take(self, size: int) -> _native.Loan[Block]:
+        """Lend a block for the device to write."""
+        free = self._free[rounded := size_class(size)]
+        return _native.Loan(free, free.pop() if free else self._grow(rounded, size))
+
+    def take_idle(self, size: int) -> _native.Loan[Block]:
+        """Lend a block for the host to write."""
+        free = self._free[rounded := size_class(size)]
+        if free and self._stream.is_done(free[-1].span.used):
+            return _native.Loan(free, free.pop())
+        if free and len(free) * rounded >= _MOST_BUSY:
+            self._stream.wait(free[0].span.used)
+        if free and self._stream.is_done(free[0].span.used):
+            return _native.Loan(free, free.pop(0))
+        return _native.Loan(free, self._grow(rounded, size))
+
+    def _grow(self, rounded: int, needed: int) -> Block:
+        self.trim()
+        count = max(min(max(8 * rounded, _SMALLEST_SLAB), _LARGEST_SLAB) // rounded, 1)
+        size = min(count * rounded, self._hardware.max_allocation)
+        buffer = self._allocate(size)
+        if buffer is None:
+            self._stream.wait()
+            self.trim(0)
+            buffer = self._allocate(size)
+        if buffer is None:
+            raise OutOfMemoryError(
+                f"{self._hardware.name} cannot allocate {size_text(needed)} more: this process "
+                f"holds {size_text(self.reserved)} of its {size_text(self.capacity)}"
+            )
+        self._slabs[buffer] = size
+        blocks = [
+            Block(buffer, i * rounded, min(rounded, size), self._mapped) for i in range(count)
+        ]
+        self._free[rounded].extend(blocks[1:])
+        return blocks[0]
+
+    def _allocate(self, size: int) -> _native.Buffer | None:
+        # Drivers that use the host's memory hand out more than their heap, until the system kills.
+        if self.reserved + size > self.capacity:
+            return None
+        try:
+            return self._context.allocate(size, self._type, self._mapped)
+        except _native.VulkanError as error:
+            if failures.is_out_of_memory(error):
+                return None
+            raise
+
+    def trim(self, most: int | None = None) -> None:
+        """Give the oldest unused slabs back, if more than `most` bytes are cached."""
+        most = min(self.capacity // 4, _MOST_CACHED) if most is None else most
+        if (cached := self.cached) <= most:
+            return
+        unused: Counter[_native.Buffer] = Counter()
+        for blocks in self._free.values():
+            for block in tuple(blocks):
+                unused[block.buffer] += block.size
+        doomed = set()
+        for buffer, size in self._slabs.items():
+            if unused[buffer] == size and cached > most // 2:
+                doomed.add(buffer)
+                cached -= size
+        for blocks in self._free.values():
+            # Loans may return meanwhile, from any thread; they only ever append.
+            count = len(blocks)
+            blocks[:count] = [block for block in blocks[:count] if block.buffer not in doomed]
+        for buffer in doomed:
+            del self._slabs[buffer]
+            buffer.release()
+
+    def close(self) -> None:
+        for buffer in self._slabs:
+            buffer.release()
+        self._slabs.clear()
+        self._free.clear()

@@ -1,0 +1,72 @@
+"""The device's queue: when to submit, and how to wait."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vknorm import _native
+
+# Commands in one submission, and submissions in flight: they bound what queued work holds.
+_MOST_COMMANDS = 512
+_MOST_IN_FLIGHT = 4
+# Polling saves about 25 µs of a short wait. Sleeps are short, so that Ctrl-C is noticed.
+_SPIN_NS = 500_000
+_SLEEP_NS = 50_000_000
+# The bus is this much slower than a discrete GPU's memory.
+_TRANSFER_COST = 16
+
+
+class Part(NamedTuple):
+    """Dispatches that go into one submission together."""
+
+    program: _native.Program
+    commands: int
+    work: int
+
+
+class Stream:
+    """Work is recorded at once, and submitted when a submission is full or someone waits."""
+
+    def __init__(self, context: _native.Context, submission_work: int, spin: bool) -> None:
+        self.queue = _native.Queue(context)
+        self.broken = False  # recorded work was dropped, so no array can be trusted
+        self._budget = submission_work
+        self._spin_ns = _SPIN_NS if spin else 0
+        self._commands = self._work = 0
+
+    def run(self, parts: Sequence[Part], spans: list[_native.Span | None]) -> None:
+        for program, commands, work in parts:
+            self._make_room(commands, work)
+            self.queue.run(program, spans)
+
+    def copy(self, source: _native.Span, target: _native.Span, size: int, barrier: bool) -> None:
+        self._make_room(1, size * _TRANSFER_COST)
+        self.queue.copy(source, target, size, barrier)
+
+    def _make_room(self, commands: int, work: int) -> None:
+        if self._commands + commands > _MOST_COMMANDS or self._work + work > self._budget:
+            self.submit()
+            self.wait(self.queue.submitted - _MOST_IN_FLIGHT)
+        self._commands += commands
+        self._work += work
+
+    def submit(self) -> None:
+        self._commands = self._work = 0
+        try:
+            self.queue.submit()
+        except _native.VulkanError:
+            self.broken = True
+            raise
+
+    def is_done(self, serial: int) -> bool:
+        queue = self.queue
+        return serial <= queue.completed or (serial <= queue.submitted and queue.wait(serial, 0, 0))
+
+    def wait(self, serial: int | None = None) -> None:
+        """Wait for one submission, or for all that was recorded."""
+        queue = self.queue
+        if serial is None or serial > queue.submitted:
+            self.submit()
+            serial = queue.submitted
+        spin_ns = self._spin_ns
+        while serial > 0 and not queue.wait(serial, spin_ns, _SLEEP_NS):
+            spin_ns = 0

@@ -1,0 +1,107 @@
+"""Moving one array between the host and the device, by the cheapest way that the device has.
+
+Each is made in two steps, so that a call reserves all its memory before it copies anything.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vknorm import _native
+from vknorm._runtime.pages import LARGE
+
+if TYPE_CHECKING:
+    from vknorm._runtime.session import Session
+
+
+class Placement(NamedTuple):
+    """How a dense array lies in a buffer, in bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...]
+    size: int
+
+    def over(self, memory: Any) -> NDArray[Any]:
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+
+
+class Upload:
+    """With `lend`, the array already has that placement and the caller waits for the device, so
+    its own pages may serve.
+    """
+
+    __slots__ = ("_array", "_mapped", "_placement", "_session", "_source", "loan", "span")
+
+    def __init__(
+        self, session: Session, array: NDArray[Any], placement: Placement, lend: bool
+    ) -> None:
+        self._session, self._array, self._placement = session, array, placement
+        pages = session.importer.pages(array.ctypes.data, array.nbytes, array) if lend else None
+        if pages:
+            self._mapped = None
+            self._source = _native.Span(pages[0], pages[1] - placement.offset)
+        else:
+            self._mapped = session.host_pool.take_idle(placement.size)
+            self._source = self._mapped.item.span
+        self.loan = self._mapped if session.unified else session.pool.take(placement.size)
+        self.span = self.loan.item.span if self.loan else self._source
+
+    def send(self, barrier: bool = True) -> None:
+        """`barrier` may be False if another upload of the same call came just before."""
+        session = self._session
+        if self._mapped:
+            block = self._mapped.item
+            self._placement.over(block.memory)[...] = self._array
+            if not session.host_pool.coherent:
+                session.context.flush(block.span, block.size)
+        if self.span is not self._source:
+            session.stream.copy(self._source, self.span, self._placement.size, barrier)
+
+
+class Download:
+    """Brings back `source`, or without one, whatever the device writes to `span`."""
+
+    __slots__ = ("_bytes", "_loan", "_mapped", "_placement", "_session", "_target", "span")
+
+    def __init__(
+        self, session: Session, placement: Placement, source: _native.Span | None = None
+    ) -> None:
+        self._session, self._placement = session, placement
+        lent = session.results.take(placement.size) if placement.size >= LARGE else None
+        self._bytes: NDArray[np.uint8] | None = lent[0] if lent else None
+        target = lent[1] if lent else None
+        self._mapped = None
+        if target is None:
+            self._mapped = session.host_pool.take(placement.size)
+            target = self._mapped.item.span
+        self._target = target
+        if source is None and not session.unified:
+            self._loan = session.pool.take(placement.size)
+            source = self._loan.item.span
+        self.span = source or target
+
+    def request(self) -> None:
+        if self.span is not self._target:
+            self._session.stream.copy(self.span, self._target, self._placement.size, True)
+
+    def collect(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Return the array, once the device has been waited for."""
+        if self._mapped is None:
+            arrived = self._placement.over(self._bytes)
+            if out is None:
+                return arrived
+        else:
+            block = self._mapped.item
+            if not self._session.host_pool.coherent:
+                self._session.context.invalidate(block.span, block.size)
+            arrived = self._placement.over(block.memory)
+            if out is None and self._bytes is None:
+                return arrived.copy(order="K")
+        result = self._placement.over(self._bytes) if out is None else out
+        result[...] = arrived
+        return result
