@@ -1,0 +1,54 @@
+"""Neural-network normalization on any Vulkan GPU. NumPy goes in and NumPy comes out."""
+
+import pkgutil
+
+# Run from a checkout's root after `pip install .`, the compiled parts are in the installed copy.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from vknorm import reference
+from vknorm._array import Array
+from vknorm._creation import asarray, empty
+from vknorm._device import Device, DeviceInfo, default_device, devices
+from vknorm._errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
+from vknorm._graph import Graph, capture
+from vknorm._operations import (
+    batch_norm,
+    coefficients,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    moments,
+    normalize,
+    rms_norm,
+    scale_shift,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Device",
+    "DeviceInfo",
+    "DeviceLostError",
+    "Error",
+    "Graph",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "asarray",
+    "batch_norm",
+    "capture",
+    "coefficients",
+    "default_device",
+    "devices",
+    "empty",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "moments",
+    "normalize",
+    "reference",
+    "rms_norm",
+    "scale_shift",
+]

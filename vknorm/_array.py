@@ -1,0 +1,153 @@
+"""Arrays that live on a device."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import vknorm
+from vknorm import _arguments as check
+from vknorm._host import numpy_dtype
+from vknorm._view import Shape, View
+
+if TYPE_CHECKING:
+    from vknorm import _native
+    from vknorm._device import Device
+    from vknorm._engine import Engine
+
+
+class Array:
+    """An array on a device. Operations on it are queued, and nothing waits until it is read.
+
+    Make one with `vknorm.asarray` or `vknorm.empty`. `reshape`, `transpose` and basic slices give
+    views of the same memory, which serve as input and as `out`.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> a = vknorm.asarray([[1, 2, 3], [4, 5, 6]])
+    >>> a.T[1:, 0].numpy()
+    array([2., 3.], dtype=float32)
+    """
+
+    __slots__ = ("__weakref__", "_device", "_engine", "_loan", "_span", "_view")
+
+    _device: Device
+    _engine: Engine
+    _loan: object  # keeps the memory, and identifies it
+    _span: _native.Span | None  # None while it only stands for a value in `capture`
+    _view: View
+
+    def __init__(self) -> None:
+        raise TypeError("make an Array with vknorm.asarray or vknorm.empty")
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.size * self._view.itemsize
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._view.dtype)
+
+    @property
+    def strides(self) -> Shape:
+        """Steps in bytes, as in NumPy."""
+        return tuple(stride * self._view.itemsize for stride in self._view.strides)
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the queued work, and return a copy on the host in the same memory order."""
+        return vknorm._creation.to_host(self)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an Array lives on its device, so NumPy cannot have it without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def reshape(self, *shape: int | Shape | list[int]) -> Array:
+        """Return a view in another shape or, as in NumPy, a copy where no view can have it."""
+        wanted = check.integers("shape", shape[0] if len(shape) == 1 else shape, least=-1)
+        known = math.prod(n for n in wanted if n != -1)
+        new = tuple(self.size // max(known, 1) if n == -1 else n for n in wanted)
+        if wanted.count(-1) > (1 if known else 0) or math.prod(new) != self.size:
+            raise ValueError(f"cannot reshape an Array of shape {self.shape} into {wanted}")
+        if view := self._view.reshape(new):
+            return self._viewed(view)
+        return vknorm._creation.copy(self, self._view.dtype, None).reshape(new)
+
+    def transpose(self, *axes: int | Shape | list[int]) -> Array:
+        """Return a view with the axes in that order; by default, reversed."""
+        if not axes:
+            return self.T
+        order = check.axes("axes", axes[0] if len(axes) == 1 else axes, self.shape)
+        if len(order) != self.ndim:
+            raise ValueError(
+                f"axes must name all {self.ndim} axes of shape {self.shape}; got {order}"
+            )
+        return self._viewed(self._view.transpose(order))
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self._viewed(self._view.transpose(range(self.ndim)[::-1]))
+
+    def __getitem__(self, key: Any) -> Array:
+        parts = []
+        for part in key if isinstance(key, tuple) else (key,):
+            if isinstance(part, numbers.Integral) and not isinstance(part, bool):
+                part = operator.index(part)
+            elif not (part is None or part is Ellipsis or isinstance(part, slice)):
+                raise IndexError(
+                    "an Array takes integers, slices, None and ... as indices; "
+                    f"got {type(part).__name__}"
+                )
+            parts.append(part)
+        return self._viewed(self._view.select(tuple(parts)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an Array with no axes has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<vknorm.Array {self._view.dtype} {self.shape} on {self._device._hardware.name}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Array cannot be pickled or copied this way; use its .numpy()")
+
+    def _viewed(self, view: View) -> Array:
+        return new_array(self._device, self._engine, self._loan, self._span, view)
+
+
+def new_array(
+    device: Device, engine: Engine, loan: object, span: _native.Span | None, view: View
+) -> Array:
+    array = object.__new__(Array)
+    array._device, array._engine, array._loan, array._span, array._view = (
+        device,
+        engine,
+        loan,
+        span,
+        view,
+    )
+    return array
