@@ -23,7 +23,7 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
 
 def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:
     """An int or a sequence of them."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | range):
         return tuple(integer(f"each of {name}", item, least) for item in value)
     return (integer(name, value, least),)
 
@@ -32,9 +32,17 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _as_float(value: Any) -> float:
+    """An infinity for what is beyond float32's range."""
+    exact = value if isinstance(value, int) else float(value)
+    if abs(exact) > _FLOAT32_MAX:
+        return math.inf if exact > 0 else -math.inf
+    return float(exact)
+
+
 def number(name: str, value: Any, *, signed: bool = False) -> float:
     """A real that is finite in float32 and, unless `signed`, not negative."""
-    if not (_is_real(value) and abs(float(value)) <= _FLOAT32_MAX and (signed or value >= 0)):
+    if not (_is_real(value) and math.isfinite(_as_float(value)) and (signed or value >= 0)):
         wanted = "a finite number" if signed else "a finite number that is not negative"
         raise ValueError(f"{name} must be {wanted}; got {value!r}")
     return float(value)
@@ -46,16 +54,16 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def axis(name: str, value: Any, shape: tuple[int, ...]) -> int:
+def axis(name: str, value: Any, shape: tuple[int, ...], owner: str = "x") -> int:
     index, rank = integer(name, value), len(shape)
     if not -rank <= index < rank:
         fits = f"from {-rank} to {rank - 1}" if rank else "an axis, which a scalar does not have,"
-        raise ValueError(f"{name} must be {fits} for x of shape {shape}; got {index}")
+        raise ValueError(f"{name} must be {fits} for {owner} of shape {shape}; got {index}")
     return index % rank
 
 
-def axes(name: str, value: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    found = tuple(axis(name, index, shape) for index in integers(name, value))
+def axes(name: str, value: Any, shape: tuple[int, ...], owner: str = "x") -> tuple[int, ...]:
+    found = tuple(axis(name, index, shape, owner) for index in integers(name, value))
     if len(set(found)) < len(found):
         raise ValueError(f"{name} must name each axis once; got {value!r}")
     return found
@@ -71,12 +79,13 @@ def activation(value: Any) -> Activation:
     if name == "leaky_relu" and len(arguments) == 1:
         return Activation("LEAKY_RELU", number("leaky_relu's slope", arguments[0], signed=True))
     if name == "clip" and len(arguments) == 2:
-        if not (all(map(_is_real, arguments)) and arguments[0] <= arguments[1]):
-            raise ValueError(f"activation ('clip', low, high) needs low <= high; got {value!r}")
-        low, high = (float(a) for a in arguments)
-        return Activation(
-            "CLIP", *(a if abs(a) <= _FLOAT32_MAX else a * math.inf for a in (low, high))
-        )
+        low, high = (_as_float(a) if _is_real(a) else math.nan for a in arguments)
+        if not low <= high:
+            raise ValueError(
+                "activation ('clip', low, high) needs two numbers, which may be infinite, "
+                f"with low <= high; got {value!r}"
+            )
+        return Activation("CLIP", low, high)
     names = ", ".join(map(repr, _PLAIN_ACTIVATIONS))
     raise ValueError(
         f"activation must be None, {names}, ('leaky_relu', slope) or ('clip', low, high); "

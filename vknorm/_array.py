@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from vknorm import _native
     from vknorm._device import Device
     from vknorm._engine import Engine
+
+
+class Placeholder:
+    """Takes the place of the loan in an Array that only stands for a value in `capture`."""
+
+    def __init__(self, recorder: object) -> None:
+        self.recorder = weakref.ref(recorder)
 
 
 class Array:
@@ -99,7 +107,7 @@ class Array:
         """Return a view with the axes in that order; by default, reversed."""
         if not axes:
             return self.T
-        order = check.axes("axes", axes[0] if len(axes) == 1 else axes, self.shape)
+        order = check.axes("axes", axes[0] if len(axes) == 1 else axes, self.shape, "an Array")
         if len(order) != self.ndim:
             raise ValueError(
                 f"axes must name all {self.ndim} axes of shape {self.shape}; got {order}"
@@ -143,11 +151,9 @@ def new_array(
     device: Device, engine: Engine, loan: object, span: _native.Span | None, view: View
 ) -> Array:
     array = object.__new__(Array)
-    array._device, array._engine, array._loan, array._span, array._view = (
-        device,
-        engine,
-        loan,
-        span,
-        view,
-    )
+    array._device = device
+    array._engine = engine
+    array._loan = loan
+    array._span = span
+    array._view = view
     return array

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vknorm import _arguments as check
-from vknorm._array import Array, new_array
+from vknorm._array import Array, Placeholder, new_array
 from vknorm._call import call, escaped, host_signature, recorders
 from vknorm._describe import COPY
 from vknorm._device import Device, DeviceLike, resolve, select
@@ -17,7 +17,7 @@ from vknorm._errors import Error
 from vknorm._host import host_array, placement, requested_dtype
 from vknorm._prepare import can_lend, check_size, host_view
 from vknorm._runtime.transfer import Download, Upload
-from vknorm._view import Shape, dense
+from vknorm._view import Shape, View, dense
 
 
 def asarray(
@@ -39,6 +39,8 @@ def asarray(
     >>> vknorm.asarray([[1, 2]], "float16").numpy()
     array([[1., 2.]], dtype=float16)
     """
+    if a is None:
+        raise TypeError("a must be an array; got None")
     stored = None if dtype is None else requested_dtype(dtype)
     if isinstance(a, Array):
         own = a._device
@@ -65,8 +67,8 @@ def empty(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike 
     found = resolve(device)
     engine = found._live_engine()
     check_size("the array", view, engine.max_bytes)
-    if _capturing():
-        return new_array(found, engine, object(), None, view)
+    if recorder := recorders.get(threading.get_ident()):
+        return new_array(found, engine, Placeholder(recorder), None, view)
     with engine.session.lock, engine.session:
         loan = engine.session.pool.take(view.buffer_bytes)
     return new_array(found, engine, loan, loan.item.span, view)
@@ -82,9 +84,12 @@ def copy(array: Array, dtype: str | None, order: Shape | None) -> Array:
     return result
 
 
-def upload(name: str, host: NDArray[Any], dtype: str | None, device: Device) -> Array:
+def upload(
+    name: str, host: NDArray[Any], dtype: str | None, device: Device, x: View | None = None
+) -> Array:
+    """Copy the argument `name` to the device, laid out to go with `x` if that is given."""
     signature, engine = host_signature(host), device._live_engine()
-    view = host_view(name, signature)
+    view = host_view(name, signature, x)
     view = view._replace(dtype=dtype or view.dtype)
     check_size(name, view, engine.max_bytes)
     session = engine.session
