@@ -140,7 +140,9 @@ def normalize(operands: Operands, p: Any, axis: Any, eps: Any, activation: Any) 
     if isinstance(p, bool) or p not in (1, 2):
         raise ValueError(f"p must be 1 or 2; got {p!r}")
     shape = operands.x.shape
-    roles = _reducing(check.axes("axis", axis, shape), len(shape))
+    if not (axes := check.axes("axis", axis, shape)):
+        raise ValueError(f"axis must name at least one axis; got {axis!r}")
+    roles = _reducing(axes, len(shape))
     return _normalize(operands, lambda _: None, roles, "L1" if p == 1 else "L2", eps, activation)
 
 

@@ -58,7 +58,10 @@ def host_array(name: str, value: Any) -> NDArray[Any]:
         if value.dtype == torch.bfloat16:
             return np.asarray(value.view(torch.int16)).view(numpy_dtype("bfloat16"))
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be read on the host through DLPack: {error}") from None
     try:
         return np.asarray(value)
     except ValueError as error:

@@ -220,7 +220,7 @@ def local_response_norm(
 def normalize(
     x: ArrayLike,
     p: float = 2,
-    axis: int = 1,
+    axis: int | Sequence[int] = 1,
     eps: float = 1e-12,
     *,
     activation: _Activation = None,
@@ -237,7 +237,7 @@ def normalize(
     x = _floats(x)
     if p not in (1, 2):
         raise ValueError(f"p must be 1 or 2, got {p}")
-    norm = (np.abs(x) ** p).sum(axis, keepdims=True) ** (1 / p)
+    norm = (np.abs(x) ** p).sum(_ints(axis), keepdims=True) ** (1 / p)
     return _finish(x / np.maximum(norm, eps), activation, out)
 
 
@@ -265,7 +265,7 @@ def scale_shift(
 
 @np.errstate(all="ignore")
 def moments(
-    x: ArrayLike, axes: int | Sequence[int], *, keepdims: bool = False, device: object = None
+    x: ArrayLike, axes: int | Sequence[int] | None, *, keepdims: bool = False, device: object = None
 ) -> tuple[_Floats, _Floats]:
     """Return the mean and the population variance over `axes`.
 
@@ -274,7 +274,8 @@ def moments(
     >>> moments([[1, 5], [2, 2]], -1)
     (array([3., 2.]), array([4., 0.]))
     """
-    x, axes = _floats(x), _ints(axes)
+    x = _floats(x)
+    axes = _ints(range(x.ndim) if axes is None else axes)
     mean = _mean(x, axes)
     var = _mean((x - mean) ** 2, axes)
     return (mean, var) if keepdims else (mean.squeeze(axes), var.squeeze(axes))
