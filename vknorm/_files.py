@@ -1,26 +1,72 @@
-"""Writing a file whole or not at all."""
+"""Writing a file, or a new folder, whole or not at all."""
 
 import contextlib
+import errno
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}")
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` if the block ends without an error."""
-    path = path.resolve() if path.is_symlink() else path
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+def _blaming(path: Path, draft: Path) -> Iterator[None]:
+    """Errors name the user's path, and not the draft that they never see."""
     try:
-        with draft.open("xb") as file:
-            yield file
-        os.replace(draft, path)
+        yield
     except OSError as error:
-        if error.filename == str(draft):
+        full = error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if full or str(error.filename).startswith(str(draft)):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a draft that takes the place of `path` if the block ends without an error.
+
+    A link is followed, and permissions are kept. A pipe or a device is written directly.
+    """
+    exists = path.exists()
+    if exists and not path.is_file():
+        with _blaming(path, path), path.open("wb") as file:
+            yield file
+        return
+    if exists and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    target = Path(os.path.realpath(path))
+    draft = _draft_of(target)
+    with _blaming(path, draft):
+        try:
+            with draft.open("xb") as file:
+                if exists:
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+@contextlib.contextmanager
+def creating_folder(path: Path) -> Iterator[Path]:
+    """Make a draft folder that becomes `path`, with any parents that it lacks, in one step."""
+    top = target = Path(os.path.realpath(path))
+    while not top.parent.exists() and top.parent != top:
+        top = top.parent
+    draft = _draft_of(top)
+    with _blaming(path, draft):
+        try:
+            inner = draft / target.relative_to(top)
+            inner.mkdir(parents=True)
+            yield inner
+            draft.rename(top)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

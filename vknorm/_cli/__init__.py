@@ -1,27 +1,103 @@
 """The `vknorm` command. Each subcommand's module has `add_parser(subparsers)` and `run(args)`."""
 
 import argparse
+import contextlib
 import importlib.util
+import os
+import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import vknorm
 
 _COMMANDS = ("info", "check", "bench", "run", "export")
 
+_EXAMPLES = """\
+examples:
+  vknorm info
+  vknorm run group_norm x.npy -o y.npy --num-groups 32 --activation silu
+  vknorm export group_norm --shape 1,128,256,256 --dtype float16 --num-groups 32 -o exported
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="vknorm", description=vknorm.__doc__)
+`vknorm COMMAND --help` says more."""
+
+
+class _Parser(argparse.ArgumentParser):
+    """The parser of every subcommand too."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
+        # An abbreviation that works today would break with the next flag.
+        super().__init__(**{**options, "allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"vknorm: error: {message} (see `{self.prog} --help`)\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="vknorm", description=vknorm.__doc__, epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"vknorm {vknorm.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    modules = {}
     for name in _COMMANDS:
         if importlib.util.find_spec(f"{__name__}.{name}"):
-            modules[name] = importlib.import_module(f"{__name__}.{name}")
-            modules[name].add_parser(subparsers)
-    args = parser.parse_args(argv)
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_parser(subparsers)
+            subparsers.choices[name].set_defaults(_run=module.run)
+    return parser
+
+
+def _join_negatives(argv: Sequence[str]) -> list[str]:
+    """Join `--axes -2,-1` and `--beta -1e-3`, whose values argparse would take for flags."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-(\.?\d|inf)", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"vknorm: {kind}: {message}", file=sys.stderr)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let a terminated command remove its drafts, as an interrupted one does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        return int(modules[args.command].run(args))
-    except (vknorm.Error, ValueError, TypeError, OSError) as error:
-        print(f"vknorm: error: {error}", file=sys.stderr)
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        args = _parser().parse_args(_join_negatives(sys.argv[1:] if argv is None else argv))
+        with warnings.catch_warnings(), _unwinding_on_sigterm():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            status = int(args._run(args))
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("vknorm: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (vknorm.Error, ValueError, TypeError, OSError, MemoryError) as error:
+        _say("error", _explain(error))
         return 1

@@ -1,0 +1,193 @@
+"""A call as files that any Vulkan program can replay. docs/native-engines.md has the format."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import re
+from array import array
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import vknorm
+from vknorm._describe import Operation
+from vknorm._files import creating_folder, replacing
+from vknorm._planning.builder import QUAD, round_up
+from vknorm._planning.plan import ALIGNMENT, Plan
+from vknorm._planning.profiles import find_profile
+from vknorm._planning.target import Target
+from vknorm._prepare import OUTPUTS, Call, prepare
+from vknorm._shaders.library import library
+from vknorm._view import MAX_ELEMENTS, View
+
+FORMAT, VERSION = "vknorm-plan", 1
+PLAN_FILE = "plan.json"
+
+Json = dict[str, Any]
+
+# From the SPIR-V specification. The eight subgroup capabilities are numbered in the order of
+# VkSubgroupFeatureFlagBits.
+_SPIRV_1_0, _OP_CAPABILITY, _FIRST_SUBGROUP_CAPABILITY = 0x10000, 2 << 16 | 17, 61
+
+
+def export_call(
+    operation: Operation,
+    views: Mapping[str, View],
+    options: Mapping[str, Any],
+    profile: str,
+    results: Sequence[str],
+) -> tuple[Json, dict[str, bytes]]:
+    """Return the plan, and its modules by file name. `results` names what the call returns."""
+    target = find_profile(profile)
+    signatures = [views.get(name) for name in operation.arrays]
+    values = [options[name] for name in operation.options]
+    call = prepare(operation, signatures, values, target, 4 * MAX_ELEMENTS)
+    buffers = _buffers(call, results)
+    pipelines, dispatches, modules = _commands(call.plan, target, list(buffers))
+    plan = {
+        "format": FORMAT,
+        "version": VERSION,
+        "about": {
+            "generator": f"vknorm {vknorm.__version__}",
+            "operation": operation.name,
+            "arguments": ", ".join(f"{name}={value!r}" for name, value in options.items()),
+            "profile": profile,
+        },
+        "requires": _requirements(call.plan, target),
+        "buffers": list(buffers.values()),
+        "pipelines": pipelines,
+        "dispatches": dispatches,
+    }
+    return plan, modules
+
+
+def _buffers(call: Call, results: Sequence[str]) -> dict[int, Json]:
+    """Describe each slot that is in use."""
+    buffers: dict[int, Json] = {}
+    for name, view in (call.views | dict(zip(results, call.results, strict=True))).items():
+        if view.slot in buffers:
+            buffers[view.slot]["role"] = "inout"
+            continue
+        buffers[view.slot] = {
+            "name": name,
+            "role": "output" if name in (*OUTPUTS, *results) else "input",
+            "size": round_up(view.buffer_bytes, QUAD),
+            "dtype": view.dtype,
+            "shape": list(view.shape),
+            "strides": list(view.strides),
+        }
+    for index, size in enumerate(call.plan.scratch):
+        buffers[call.slots + index] = {"name": f"scratch{index}", "role": "scratch", "size": size}
+    return buffers
+
+
+def _commands(
+    plan: Plan, target: Target, slots: list[int]
+) -> tuple[list[Json], list[Json], dict[str, bytes]]:
+    pipelines: list[Json] = []
+    dispatches: list[Json] = []
+    modules: dict[str, bytes] = {}
+    work = 0
+    for dispatch in plan.dispatches:
+        shader = library()[dispatch.shader]
+        # Named by content, so that a new export never changes what an old plan refers to.
+        module = f"{shader.name}.{hashlib.sha256(shader.code).hexdigest()[:8]}.spv"
+        modules[module] = shader.code
+        pipeline = {
+            "module": module,
+            "constants": list(shader.constant_words(dispatch.constants)),
+            "binding_count": shader.binding_count,
+            "push_size": 4 * len(shader.interface.push),
+        }
+        if pipeline not in pipelines:
+            pipelines.append(pipeline)
+        fresh = not dispatches or work + dispatch.work > target.submission_bytes
+        work = dispatch.work + (0 if fresh else work)
+        bindings = [
+            {"buffer": slots.index(slot), "offset": start, "range": size}
+            for slot, start, size in dispatch.ranges
+        ]
+        dispatches.append(
+            {
+                "pipeline": pipelines.index(pipeline),
+                "new_submission": fresh,
+                "barrier": dispatch.barrier,
+                "grid": [dispatch.workgroups, 1, 1],
+                "push": shader.push_words(dispatch.push),
+                "bindings": bindings,
+            }
+        )
+    return pipelines, dispatches, modules
+
+
+def _requirements(plan: Plan, target: Target) -> Json:
+    shaders = [library()[name] for name in {dispatch.shader for dispatch in plan.dispatches}]
+    modules = [array("I", shader.code) for shader in shaders]
+    subgroup_operations = 0
+    for words in modules:
+        at = 5  # capabilities follow the header
+        while words[at] == _OP_CAPABILITY:
+            if 0 <= (bit := words[at + 1] - _FIRST_SUBGROUP_CAPABILITY) < 8:
+                subgroup_operations |= 1 << bit
+            at += 2
+    return {
+        "vulkan_version": [1, int(any(words[1] > _SPIRV_1_0 for words in modules))],
+        "subgroup_operations": subgroup_operations,
+        "workgroup_size": max(int(d.constants["WORKGROUP"]) for d in plan.dispatches),
+        "workgroup_count": max(d.workgroups for d in plan.dispatches),
+        "shared_memory_size": target.max_shared_bytes,
+        "push_size": max(4 * len(shader.interface.push) for shader in shaders),
+        "binding_count": max(shader.binding_count for shader in shaders),
+        "binding_range": max(part.size for d in plan.dispatches for part in d.ranges),
+        "offset_alignment": ALIGNMENT,
+    }
+
+
+def write_export(folder: Path, plan: Json, modules: Mapping[str, bytes]) -> None:
+    """Make `folder`, or replace the export in it. At no moment does it hold part of one."""
+    files = {**modules, PLAN_FILE: _text(plan).encode()}  # the plan last: it commits the rest
+    if not folder.exists():
+        with creating_folder(folder) as draft:
+            _write(draft, files)
+        return
+    if not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
+    present = set(os.listdir(folder))
+    earlier = _modules_of(folder / PLAN_FILE) & present if PLAN_FILE in present else set()
+    try:
+        _write(folder, files)
+    finally:
+        # Asking the file settles an interruption that comes just as it is replaced.
+        listed = _modules_of(folder / PLAN_FILE) if (folder / PLAN_FILE).exists() else set()
+        for name in (earlier | (set(modules) - present)) - listed:
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as file:
+            file.write(content)
+
+
+def _text(plan: Json) -> str:
+    """JSON with each innermost list and each binding on one line."""
+    text = json.dumps(plan, indent=2)
+    flat = r'\[[\d\s,]+\]|\{\s+"buffer"[^}]+\}'
+    return re.sub(flat, lambda part: json.dumps(json.loads(part[0])), text) + "\n"
+
+
+def _modules_of(path: Path) -> set[str]:
+    """The modules of an earlier export, by the names that we give them."""
+    try:
+        plan = json.loads(path.read_bytes())
+        if plan["format"] == FORMAT and plan["version"] == VERSION:
+            names = (pipeline["module"] for pipeline in plan["pipelines"])
+            return {name for name in names if re.fullmatch(r"[\w.]+\.[0-9a-f]{8}\.spv", name)}
+        found = f"has version {plan['version']}" if plan["format"] == FORMAT else None
+    except (ValueError, LookupError, TypeError):
+        found = None
+    problem = f"{found}, and this vknorm knows only {VERSION}" if found else "is not a vknorm plan"
+    raise ValueError(f"{path} {problem}; move it, or export to another folder")
