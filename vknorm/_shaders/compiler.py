@@ -29,25 +29,13 @@ def digest(source: Path) -> str:
 
 def compile_folder(source: Path, target: Path) -> None:
     """Write one .spv per variant to `target`, and last the index that lists them."""
-    glslang, environment = _find_glslang()
     target.mkdir(parents=True, exist_ok=True)
-
-    def compile_variant(variant: tuple[str, ...]) -> str:
-        name = ".".join(variant)
-        options = [f"-D{option.upper()}" for option in variant[1:]]
-        # Subgroups need SPIR-V 1.3; everything else stays within 1.0.
-        vulkan = "vulkan1.1" if "subgroup" in variant else "vulkan1.0"
-        files = [str(source / f"{variant[0]}.comp"), "-o", str(target / f"{name}.spv")]
-        command = [glslang, "--quiet", "--target-env", vulkan, *options, *files]
-        done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-        if done.returncode:
-            output = (done.stdout + done.stderr).strip()
-            raise CompileError(f"glslang refused shader {name}:\n{output}")
-        return name
-
+    names = list(_variants(source))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        names = list(pool.map(compile_variant, _variants(source)))
-    codes = re.findall(r"^const uint (\w+) = (\d+);", (source / "codes.glsl").read_text(), re.M)
+        list(pool.map(lambda name: compile_variant(source, name, target), names))
+    codes = re.findall(
+        r"^const uint (\w+) = (\d+);", (source / "codes.glsl").read_text("utf-8"), re.M
+    )
     index = {
         "digest": digest(source),
         "variants": names,
@@ -56,10 +44,29 @@ def compile_folder(source: Path, target: Path) -> None:
     (target / INDEX).write_text(json.dumps(index, indent=1))
 
 
-def _variants(source: Path) -> Iterator[tuple[str, ...]]:
-    for line in (source / TABLE).read_text().splitlines():
+def compile_variant(source: Path, name: str, target: Path) -> Path:
+    """Compile one variant, such as row_norm.shared.lean, into the folder `target`."""
+    glslang, environment = _find_glslang()
+    shader, *choices = name.split(".")
+    macros = [f"-D{choice.upper()}" for choice in choices]
+    # Subgroups need SPIR-V 1.3; everything else stays within 1.0.
+    vulkan = "vulkan1.1" if "subgroup" in choices else "vulkan1.0"
+    module = target / f"{name}.spv"
+    files = [str(source / f"{shader}.comp"), "-o", str(module)]
+    command = [glslang, "--quiet", "--target-env", vulkan, *macros, *files]
+    done = subprocess.run(command, capture_output=True, env=environment, check=False)
+    if done.returncode:
+        output = (done.stdout + done.stderr).decode(errors="replace").splitlines()
+        # Keep the lines that say where; the rest only repeat that it failed.
+        located = [line.strip() for line in output if re.search(r":\d+: (?!'' : compil)", line)]
+        raise CompileError("\n".join([f"glslang refused shader {name}:", *(located or output)]))
+    return module
+
+
+def _variants(source: Path) -> Iterator[str]:
+    for line in (source / TABLE).read_text("utf-8").splitlines():
         if columns := line.partition("#")[0].split():
-            yield from itertools.product(*(column.split("|") for column in columns))
+            yield from map(".".join, itertools.product(*(column.split("|") for column in columns)))
 
 
 def _find_glslang() -> tuple[str, dict[str, str] | None]:

@@ -1,12 +1,13 @@
 """Find the compiled shaders: those that were built with the package, or an edited copy."""
 
+import contextlib
 import functools
 import json
 import os
 import shutil
 import struct
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,13 @@ def _float_bits(value: float) -> int:
 
 
 class Library:
-    """A folder of compiled variants, each read when first used."""
+    """A folder of compiled variants, each read when first used.
 
-    def __init__(self, folder: Path) -> None:
+    `edited` is the user's own copy of the sources, if they come from one.
+    """
+
+    def __init__(self, folder: Path, edited: Path | None = None) -> None:
+        self.edited = edited
         index: dict[str, Any] = json.loads((folder / compiler.INDEX).read_text())
         self.digest: str = index["digest"]
         self.names: list[str] = index["variants"]
@@ -66,9 +71,12 @@ class Library:
 
     def __getitem__(self, name: str) -> Shader:
         if name not in self._loaded:
-            code = (self._folder / f"{name}.spv").read_bytes()
+            code = self._read(name)
             self._loaded[name] = Shader(name, code, spirv.reflect(code), self._codes)
         return self._loaded[name]
+
+    def _read(self, name: str) -> bytes:
+        return (self._folder / f"{name}.spv").read_bytes()
 
     def load_all(self) -> "Library":
         """Read every variant now, so that the folder may go."""
@@ -77,7 +85,21 @@ class Library:
         return self
 
 
-@functools.cache
+_substitutes: list[Library] = []
+
+
+@contextlib.contextmanager
+def using(shaders: Library) -> Iterator[None]:
+    """Substitute `shaders` throughout the process. Devices keep their pipelines, so use one that
+    is opened and closed within the block.
+    """
+    _substitutes.append(shaders)
+    try:
+        yield
+    finally:
+        _substitutes.pop()
+
+
 def library() -> Library:
     """Return the shaders of this process.
 
@@ -85,37 +107,56 @@ def library() -> Library:
     package runs from, else the ones built into it. Sources that differ from the built ones are
     compiled here, so an edit needs no other step.
     """
+    return _substitutes[-1] if _substitutes else _own_library()
+
+
+@functools.cache
+def _own_library() -> Library:
+    if named := os.environ.get("VKNORM_SHADERS"):
+        return compile_edited(Path(named))
     folders = (Path(path, "_spirv") for path in vknorm.__path__)
     built = next((Library(path) for path in folders if (path / compiler.INDEX).exists()), None)
-    try:
-        if named := os.environ.get("VKNORM_SHADERS"):
-            return _compile_elsewhere(Path(named))
-        source = _CHECKOUT / "shaders"
-        if (source / compiler.TABLE).exists() and (_CHECKOUT / "pyproject.toml").exists():
-            digest = compiler.digest(source)
-            if built is None or built.digest != digest:
-                return _compile_in_checkout(source, _CHECKOUT / "build" / "spirv" / digest)
-    except compiler.CompileError as error:
-        raise Error(str(error)) from None
+    source = _CHECKOUT / "shaders"
+    if (source / compiler.TABLE).exists() and (_CHECKOUT / "pyproject.toml").exists():
+        digest = compiler.digest(source)
+        if built is None or built.digest != digest:
+            return _compile_in_checkout(source, _CHECKOUT / "build" / "spirv" / digest)
     if built is None:
         raise Error("this copy of vknorm has no compiled shaders; install it with `pip install .`")
     return built
 
 
-def _compile_elsewhere(source: Path) -> Library:
+def compile_edited(source: Path) -> Library:
+    """Compile a user's copy of shaders/, leaving no files behind."""
     if not (source / compiler.TABLE).is_file():
         raise Error(f"{source} is not a copy of vknorm's shaders/: it has no {compiler.TABLE}")
+    return _compile_in_memory(source, edited=source)
+
+
+def _compile(source: Path, target: Path) -> None:
+    try:
+        compiler.compile_folder(source, target)
+    except compiler.CompileError as error:
+        raise Error(str(error)) from None
+
+
+def _compile_in_memory(source: Path, edited: Path | None = None) -> Library:
     with tempfile.TemporaryDirectory() as folder:
-        compiler.compile_folder(source, Path(folder))
-        return Library(Path(folder)).load_all()
+        _compile(source, Path(folder))
+        return Library(Path(folder), edited).load_all()
 
 
 def _compile_in_checkout(source: Path, cache: Path) -> Library:
     if not cache.exists():
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=cache.parent))
         try:
-            compiler.compile_folder(source, draft)
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(dir=cache.parent))
+        except OSError:  # a read-only checkout
+            return _compile_in_memory(source)
+        try:
+            _compile(source, draft)
+            if compiler.digest(source) != cache.name:  # edited meanwhile, so not fit to keep
+                return Library(draft).load_all()
             draft.rename(cache)
         except OSError:
             if not cache.exists():  # otherwise another process was first

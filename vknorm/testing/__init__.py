@@ -1,5 +1,7 @@
-"""Helpers for testing vknorm's results, or another library's, against the documented bound."""
+"""The cases of `vknorm check` and the accuracy bound, for your own test suite."""
 
 from vknorm.testing._accuracy import assert_accurate
+from vknorm.testing._case import Case
+from vknorm.testing._selection import cases
 
-__all__ = ["assert_accurate"]
+__all__ = ["Case", "assert_accurate", "cases"]

@@ -69,6 +69,12 @@ class WorstError:
     bound: float
     output: str
 
+    def __str__(self) -> str:
+        return (
+            f"{self.output}{list(self.index)} is {self.got:.9g}, exact {self.exact:.9g}; "
+            f"error {abs(self.got - self.exact):.3g}, bound {self.bound:.3g}"
+        )
+
 
 @dataclass(frozen=True)
 class _Expected:
@@ -130,11 +136,7 @@ def assert_accurate(
     __tracebackhide__ = True  # pytest then points at the caller's line
     worst = worst_error(result, operation, *args, **kwargs)
     if worst.ratio > 1:
-        raise AssertionError(
-            f"{_name(operation)}: {worst.output}{list(worst.index)} is {worst.got:.9g}, "
-            f"exact {worst.exact:.9g}; "
-            f"error {abs(worst.got - worst.exact):.3g}, bound {worst.bound:.3g}"
-        )
+        raise AssertionError(f"{_name(operation)}: {worst}")
 
 
 def worst_error(
@@ -161,6 +163,14 @@ def worst_error(
                 )
             found.append(_worst_element(output, got, expected, spoiled))
     return max(found, key=lambda worst: worst.ratio)
+
+
+def worst_sum_error(total: NDArray[Any], operation: str, /, **kwargs: Any) -> WorstError:
+    """Judge what a call left in ``sum_out``."""
+    exact = np.empty(total.shape)
+    with np.errstate(all="ignore"):
+        getattr(reference, operation)(**_stored_arguments(operation, (), kwargs), sum_out=exact)
+        return _worst_element("sum_out", total, _Expected(exact), False)
 
 
 def _name(operation: str | Callable[..., Any]) -> str:

@@ -1,0 +1,110 @@
+"""`vknorm check`: test every shader variant and plan on a device."""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vknorm._device import Device
+from vknorm._files import replacing
+from vknorm._shaders.library import compile_edited, library, using
+from vknorm.testing import _report
+from vknorm.testing._case import Case
+from vknorm.testing._runner import Outcome, profile_of, run_case
+from vknorm.testing._selection import select
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "check",
+        help="test every shader variant and plan on a device",
+        description="Run every shader variant and plan that a device supports against the float64 "
+        "reference, with hard values and edge sizes. The exit status is 1 if a case fails.",
+    )
+    add = parser.add_argument
+    add(
+        "filters",
+        nargs="*",
+        metavar="FILTER",
+        help="run only the cases with this in their name or in a shader's; * stands for anything",
+    )
+    add("--device", help="an index, a kind or part of a name (default: the best GPU)")
+    add("--profile", help="hold the device to a profile's limits, such as minimum")
+    add("--quick", action="store_true", help="run a few cases that still reach every variant")
+    add("--list", action="store_true", help="name the cases, and run nothing")
+    add("--shaders", type=Path, metavar="DIR", help="compile and check an edited copy of shaders/")
+    add("--json", type=Path, metavar="FILE", help="write a report")
+    add("--baseline", type=Path, metavar="FILE", help="show what changed since an earlier report")
+    add("-x", "--fail-fast", action="store_true", help="stop at the first failure")
+    add("-v", "--verbose", action="store_true", help="name each case before it runs")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.list and (args.json or args.baseline):
+        raise ValueError("--list runs nothing, so it cannot go with --json or --baseline")
+    if args.json and args.json.is_dir():
+        raise ValueError(f"--json must name a file; {args.json} is a directory")
+    baseline = _report.read_report(args.baseline) if args.baseline else None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(using(compile_edited(args.shaders) if args.shaders else library()))
+        device = stack.enter_context(Device(args.device, profile=args.profile))
+        cases, left_out = select(args.filters, args.quick, device._target)
+        if left_out:
+            note = f"left out {_count(left_out)} of bfloat16, which needs `pip install ml_dtypes`"
+            if not cases:
+                raise ValueError(f"nothing to run: {note}")
+            print(note, file=sys.stderr if args.list else sys.stdout)
+        if args.list:
+            print(*(case.name for case in cases), sep="\n")
+            return 0
+
+        # Opened first, so that a bad path does not cost a whole run.
+        file = stack.enter_context(replacing(args.json)) if args.json else None
+        info, profile = device.info, profile_of(device)
+        held = f", held to the profile {profile}" if profile else ""
+        print(f"checking {_count(cases)} on {info.name} ({info.driver}){held}", flush=True)
+        outcomes = _run_cases(device, cases, args.verbose, args.fail_fast)
+        report = _report.make_report(device, outcomes, left_out)
+        if file:
+            file.write(json.dumps(report, indent=1).encode() + b"\n")
+        summary = _summary(outcomes, len(cases))
+    if baseline:
+        print(*_report.compare(baseline, report), sep="\n")
+    print(summary)
+    return int(any(outcome.problem for outcome in outcomes))
+
+
+def _run_cases(
+    device: Device, cases: Sequence[Case], verbose: bool, fail_fast: bool
+) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for case in cases:
+        if verbose:
+            print(case.name, flush=True)
+        elif sys.stdout.isatty():
+            print(f"{len(outcomes)}/{len(cases)}", end="\r", flush=True)
+        outcomes.append(outcome := run_case(device, case))
+        if outcome.problem:
+            print(f"FAILED {outcome.explanation}", flush=True)
+            if fail_fast:
+                break
+    return outcomes
+
+
+def _summary(outcomes: Sequence[Outcome], chosen: int) -> str:
+    errors = [outcome.error for outcome in outcomes if outcome.problem is None]
+    reached = {shader for outcome in outcomes for shader in outcome.shaders}
+    text = f"{len(errors)} passed, {len(outcomes) - len(errors)} failed"
+    if len(outcomes) < chosen:
+        text += f", {chosen - len(outcomes)} not run"
+    text += f"; reached {len(reached)} of {len(library().names)} shader variants"
+    if len(errors) == len(outcomes):
+        text += f"; the worst error is {max(errors):.2f} of its bound"
+    return text
+
+
+def _count(cases: Sequence[Case]) -> str:
+    return f"{len(cases)} case{'s' * (len(cases) != 1)}"

@@ -1,0 +1,121 @@
+"""The JSON report of a check, and what changed between two of them."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import vknorm
+from vknorm._device import Device
+from vknorm._shaders.library import library
+from vknorm.testing._case import Case
+from vknorm.testing._runner import Outcome, profile_of
+
+FORMAT, VERSION = "vknorm-check", 1
+
+Report = dict[str, Any]
+
+_NOTHING = type(None)
+# The fields that a comparison reads.
+_HEADER = {"vknorm": str, "shaders": str, "profile": (str, _NOTHING), "device": dict, "cases": list}
+_DEVICE = {"name": str, "driver": str}
+_CASE = {"name": str, "passed": bool, "error": (int, float, _NOTHING), "digest": (str, _NOTHING)}
+
+
+def make_report(device: Device, outcomes: Sequence[Outcome], left_out: Sequence[Case]) -> Report:
+    info = device.info
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "vknorm": vknorm.__version__,
+        "shaders": library().digest,
+        "profile": profile_of(device),
+        "device": {
+            "name": info.name,
+            "kind": info.kind,
+            "driver": info.driver,
+            "api_version": info.api_version,
+            "limits": dict(info.limits),
+            "features": sorted(info.features),
+        },
+        "left_out": [case.name for case in left_out],
+        "cases": [
+            {
+                "name": outcome.case.name,
+                "passed": outcome.problem is None,
+                "error": round(outcome.error, 4) if math.isfinite(outcome.error) else None,
+                "digest": outcome.digest,
+                "shaders": outcome.shaders,
+                "failure": outcome.explanation or None,
+            }
+            for outcome in outcomes
+        ],
+    }
+
+
+def read_report(path: Path) -> Report:
+    refusal = f"{path} is not a report of `vknorm check --json`"
+    try:
+        report = json.loads(path.read_bytes())
+    except ValueError:
+        raise ValueError(f"{refusal}: it is not JSON") from None
+    if not isinstance(report, dict) or report.get("format") != FORMAT:
+        raise ValueError(f'{refusal}: it has no "format": "{FORMAT}"')
+    if report.get("version") != VERSION:
+        raise ValueError(
+            f"{path} is a report of version {report.get('version')!r}, and this vknorm reads "
+            f"version {VERSION}; upgrade vknorm, or make the report again"
+        )
+
+    def require(record: object, fields: dict[str, Any]) -> None:
+        for name, kind in fields.items():
+            if not (isinstance(record, dict) and isinstance(record.get(name, ...), kind)):
+                raise ValueError(f'{refusal}: a "{name}" is missing or of the wrong type')
+
+    require(report, _HEADER)
+    require(report["device"], _DEVICE)
+    for case in report["cases"]:
+        require(case, _CASE)
+    return report
+
+
+def compare(old: Report, new: Report) -> Iterator[str]:
+    """Yield a line for each difference, and last a line that counts them."""
+    for (label, before), after in zip(_origin(old).items(), _origin(new).values(), strict=True):
+        if before != after:
+            yield f"{label}: {before} -> {after}"
+
+    earlier = {case["name"]: case for case in old["cases"]}
+    pairs = [(earlier[case["name"]], case) for case in new["cases"] if case["name"] in earlier]
+    changes: dict[str, list[str]] = {"broken": [], "fixed": [], "changed": []}
+    for before, after in pairs:
+        if before["passed"] != after["passed"]:
+            kind = "fixed" if after["passed"] else "broken"
+        elif before["digest"] != after["digest"]:
+            kind = "changed"
+        else:
+            continue
+        changes[kind].append(f"{after['name']} (error {_error(before)} -> {_error(after)})")
+    for kind, lines in changes.items():
+        yield from (f"{kind}: {line}" for line in lines)
+
+    counts = {kind: len(lines) for kind, lines in changes.items()}
+    counts["the same"] = len(pairs) - sum(counts.values())
+    counts["new"] = len(new["cases"]) - len(pairs)
+    counts["not run"] = len(earlier) - len(pairs)
+    yield "against the baseline: " + ", ".join(f"{n} {kind}" for kind, n in counts.items())
+
+
+def _origin(report: Report) -> dict[str, str]:
+    return {
+        "device": report["device"]["name"],
+        "driver": report["device"]["driver"],
+        "profile": report["profile"] or "none",
+        "vknorm": report["vknorm"],
+        "shaders": report["shaders"],
+    }
+
+
+def _error(case: dict[str, Any]) -> str:
+    return "inf" if case["error"] is None else f"{case['error']:.3g}"

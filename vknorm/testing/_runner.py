@@ -1,0 +1,116 @@
+"""Runs cases on a device, and says what went wrong."""
+
+import hashlib
+import math
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vknorm._device import Device, target_of
+from vknorm._planning.plan import Dispatch
+from vknorm._planning.profiles import PROFILES
+from vknorm._prepare import Call
+from vknorm._shaders.library import library
+from vknorm.testing._accuracy import _PAIRS, worst_error, worst_sum_error
+from vknorm.testing._arena import FINITE_POISON, GUARD, NAN_POISON, Arena, Memory
+from vknorm.testing._case import Case
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    dispatches: tuple[Dispatch, ...] = ()
+    problem: str | None = None  # None if it passed
+    error: float = math.inf  # the worst error over its bound
+    digest: str | None = None  # of the results' bits
+    explanation: str = ""  # of a failure, in full
+
+    @property
+    def shaders(self) -> list[str]:
+        return list(dict.fromkeys(dispatch.shader for dispatch in self.dispatches))
+
+
+def run(device: Device, cases: Iterable[Case]) -> Iterator[Outcome]:
+    """Run each case within `device`'s own limits. A failure is an outcome, never an exception."""
+    return (run_case(device, case) for case in cases)
+
+
+def run_case(device: Device, case: Case) -> Outcome:
+    outcome, shaders = Outcome(case), library()
+    try:
+        call = case._prepare(device._live_engine().target)
+        outcome = replace(outcome, dispatches=call.plan.dispatches)
+        outcome = _judge(device, call, outcome)
+    except Exception as error:
+        outcome = replace(outcome, problem=f"raised {type(error).__name__}: {error}")
+    if outcome.problem is None:
+        return outcome
+
+    command = ["vknorm", "check", "--device", str(device.info.index)]
+    if profile := profile_of(device):
+        command += ["--profile", profile]
+    if shaders.edited:
+        command += ["--shaders", str(shaders.edited)]
+    lines = [
+        f"{case.name}: {outcome.problem}",
+        f"  call:   {case._call_text()}",
+        *dict.fromkeys(f"  shader: {_dispatch_text(d)}" for d in outcome.dispatches),
+        f"  repeat: {shlex.join([*command, case.name])}",
+    ]
+    return replace(outcome, explanation="\n".join(lines))
+
+
+def profile_of(device: Device) -> str | None:
+    """Name a profile that gives the device the limits it has, unless they are its own."""
+    own = target_of(device._hardware)
+    matches = (name for name, caps in PROFILES.items() if own.capped(caps) == device._target)
+    return None if device._target == own else next(matches, None)
+
+
+def _dispatch_text(dispatch: Dispatch) -> str:
+    constants = (f"{name}={value}" for name, value in sorted(dispatch.constants.items()))
+    return " ".join([dispatch.shader, *constants])
+
+
+def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
+    """Run twice. The first run is the plan as it is. In the second the bindings take in the guards,
+    since many drivers drop a write outside a binding, and another poison shows what reads it.
+    """
+    operation, arguments = outcome.case.operation, outcome.case.arguments()
+    arena = Arena(call, _PAIRS.get(operation, ("result",)))
+    runs, stray = [], None
+    for poison, overhang in ((NAN_POISON, 0), (FINITE_POISON, GUARD)):
+        memory = arena.fill(arguments, poison)
+        runs.append(arena.run(device, memory, overhang))
+        stray = stray or arena.stray_write(memory, runs[-1])
+
+    outputs = {name: arena.array(runs[0], view) for name, view in arena.outputs.items()}
+    results = [array for name, array in outputs.items() if name != "sum_out"]
+    errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
+    if "sum_out" in outputs:
+        errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))
+    worst = max(errors, key=lambda error: error.ratio)
+
+    problems = [str(worst) if worst.ratio > 1 else None, stray, _difference(arena, *runs)]
+    problem = "; ".join(filter(None, problems)) or None
+    return replace(outcome, problem=problem, error=worst.ratio, digest=_digest(outputs))
+
+
+def _difference(arena: Arena, first: Memory, second: Memory) -> str | None:
+    """Describe the first element whose bits the two runs disagree on."""
+    for name, view in arena.outputs.items():
+        bits = arena.bits(first, view), arena.bits(second, view)
+        if (differs := bits[0] != bits[1]).any():
+            index = tuple(int(i) for i in np.unravel_index(differs.argmax(), view.shape))
+            if [int(run[index]) & 0xFFFF for run in bits] == [NAN_POISON, FINITE_POISON]:
+                return f"{name}{list(index)} holds the poison"
+            one, other = (float(arena.array(run, view)[index]) for run in (first, second))
+            return f"{name}{list(index)} is {one:.9g} in one run and {other:.9g} in the next"
+    return None
+
+
+def _digest(outputs: Mapping[str, Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in outputs.values())).hexdigest()[:16]

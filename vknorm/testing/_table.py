@@ -1,0 +1,319 @@
+"""The cases.
+
+Compiling a pipeline takes a software driver far longer than running a case. So values and sizes,
+which need no new pipeline, are crossed with every plan; types and options are spread over the plans.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+from vknorm._view import Shape
+from vknorm.testing._case import Case
+from vknorm.testing._tensors import Same, Tensor
+
+F32, F16, BF16 = "float32", "float16", "bfloat16"
+
+_COLUMN_PLANS = ("software", "software_split", "one_pass", "split", "split_merge")
+_GPU_PLANS = ("one_pass", "reread", "split", "split_merge")
+_ROW_PLANS = ("software", "software_split", *_GPU_PLANS)
+_ROW_SETUPS = (*_ROW_PLANS, *(f"{plan}+shared" for plan in _GPU_PLANS))
+_HARD = ("large_mean", "constant", "tiny", "huge", "outliers", "nonfinite")
+_HARD_HALVES = ("large", "constant", "nonfinite")
+
+# Groups of 429 and of 1,748 elements, with planes that end inside a pack.
+_ROWS, _COLUMNS = (3, 6, 11, 13), (2, 19, 23, 12)
+
+
+def _case(
+    operation: str, x: Tensor, setup: str, label: str = "", quick: bool = False, **arguments: Any
+) -> Case:
+    """Name a case by its first tensor, its label and its setup."""
+    traits = (word for word in (x.values, x.layout) if word not in ("normal", "dense"))
+    words = [operation, x.dtype, "x".join(map(str, x.shape)), *traits, label, setup]
+    recipe = {"mean" if operation == "coefficients" else "x": x, **arguments}
+    return Case("-".join(filter(None, words)), operation, recipe, setup, quick)
+
+
+def _affine(*shape: int, dtype: str = F32) -> dict[str, Any]:
+    return {"weight": Tensor(shape, dtype, "near_one"), "bias": Tensor(shape, dtype)}
+
+
+def _nchw(x: Tensor, setup: str, label: str = "", groups: int = 2, **more: Any) -> Case:
+    return _case("group_norm", x, setup, label, num_groups=groups, **(_affine(x.shape[1]) | more))
+
+
+def _nhwc(x: Tensor, setup: str, label: str = "", groups: int = 3, **more: Any) -> Case:
+    more = _affine(x.shape[-1]) | more
+    label = f"nhwc-{label}".strip("-")
+    return _case("group_norm", x, setup, label, num_groups=groups, channel_axis=-1, **more)
+
+
+def _layer(x: Tensor, setup: str, label: str = "", **more: Any) -> Case:
+    more = _affine(x.shape[-1], dtype=x.dtype) | more
+    return _case("layer_norm", x, setup, label, normalized_shape=x.shape[-1], **more)
+
+
+def _lrn(x: Tensor, size: int, setup: str = "default", label: str = "", **more: Any) -> Case:
+    """With alpha so large that a wrong window shows."""
+    options = {"size": size, "alpha": 2.0, "k": 1.5} | more
+    return _case("local_response_norm", x, setup, f"size{size}-{label}".strip("-"), **options)
+
+
+def _hard_values() -> Iterator[Case]:
+    for make, shape, setups in ((_nchw, _ROWS, _ROW_SETUPS), (_nhwc, _COLUMNS, _COLUMN_PLANS)):
+        for setup in setups:
+            yield make(Tensor(shape, F32, "ramp"), setup, quick=not setup.startswith("reread"))
+            for values in _HARD:
+                yield make(Tensor(shape, F32, values), setup)
+            yield make(Tensor(shape, F32, "ramp"), setup, "in_place", out=Same("x"))
+            yield make(Tensor(shape, F32, "ramp"), setup, "eps", eps=3.0)
+            yield make(Tensor((5, *shape[1:]), F32, "ramp"), f"{setup}+small")
+
+
+def _edge_sizes() -> Iterator[Case]:
+    # Ragged rows on either side of a multiple of a round and of a segment, and very long ones
+    for setup in _ROW_SETUPS:
+        if not setup.startswith("one_pass"):
+            for plane in (85, 86, 171, 341, 342, 1367, 11001):
+                yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
+    # One row more and less than a sweep; cells, tiles and slabs that end early
+    for setup in _COLUMN_PLANS:
+        for height in (2, 3, 84, 85, 86, 1025):
+            yield _nhwc(Tensor((3, height, 12), F32, "ramp"), setup)
+        for height, channels, groups in ((9, 320, 32), (5, 1284, 3), (33, 1028, 257), (3, 4120, 2)):
+            if channels < 256 * groups or not setup.startswith("software"):
+                yield _nhwc(Tensor((2, height, channels), F32, "ramp"), setup, groups=groups)
+    # Each size of team, with a last workgroup that is not full
+    for length in (1, 2, 3, 4, 31, 64, 65, 255, 768, 1025, 4096):
+        yield _layer(Tensor((5, length), F32, "ramp"), "gpu")
+        yield _layer(Tensor((5, length), F32, "large_mean"), "gpu")
+    for length in (7, 100, 515, 4099):
+        yield _layer(Tensor((37, length), F32, "ramp"), "gpu+shared")
+    for length, dtype in ((1, F16), (3, BF16), (6, F16), (129, BF16), (2048, F16)):
+        yield _layer(Tensor((7, length), dtype, "ramp"), "gpu")
+    for length in (1, 3, 64):
+        yield _layer(Tensor((67, length), F32, "ramp"), "software")
+    yield _layer(Tensor((67, 3), F16, "ramp"), "software")
+    yield _layer(Tensor((67, 3), F16, "ramp"), "split")
+    # How channels fall within a pack, and packs that run across the end of a row of pixels
+    for shape, dtype in (((2, 8, 4, 4), F32), ((2, 90, 3), F32), ((2, 6, 7, 7), F16)):
+        yield _nchw(Tensor(shape, dtype, "ramp"), "one_pass")
+    for channels, dtype in ((3, F32), (6, F16), (9, BF16), (48, F16)):
+        yield _nhwc(Tensor((2, 10, 12, channels), dtype, "ramp"), "one_pass")
+    yield _nhwc(Tensor((2, 30, 12, 3), F16, "ramp"), "split")
+    yield _nhwc(Tensor((3, 7, 9), F16, "ramp"), "software")
+    yield _nhwc(Tensor((2, 5, 768), F32, "ramp"), "software", groups=2)
+
+
+def _few_bindings() -> Iterator[Case]:
+    """The lean variants, on 16-bit data."""
+    rows = [f"{plan}+minimum" for plan in ("software_split", "one_pass", "split")]
+    rows += ["one_pass+lean", "split+lean"]
+    columns = ["software_split+minimum", "split+minimum"]
+    for make, shape, setups in ((_nchw, _ROWS, rows), (_nhwc, _COLUMNS, columns)):
+        for setup in setups:
+            yield make(Tensor(shape, F16, "ramp"), setup, quick=True)
+            for values in _HARD_HALVES:
+                yield make(Tensor(shape, F16, values), setup)
+            yield make(Tensor(shape, F16, "zeros"), setup, "eps", eps=1e-12)
+            small = Tensor((5, *shape[1:]), F16, "ramp")
+            yield make(small, f"{setup}+small", quick=setup == "split+minimum")
+
+
+def _fusions() -> Iterator[Case]:
+    """A float32 residual stream beside 16-bit data, with values for each sample."""
+    layouts = (
+        (_nchw, _ROWS, 6, ("software", "one_pass", "reread+shared", "split", "split+minimum")),
+        (_nhwc, _COLUMNS, 12, ("software_split", "one_pass", "split", "one_pass+minimum")),
+    )
+    for make, shape, channels, setups in layouts:
+        for setup, dtype in zip(setups, cycle((F16, BF16))):
+            x, each = Tensor(shape, dtype, "ramp"), (shape[0], channels)
+            fused = _affine(*each, dtype=dtype) | {"pre_bias": Tensor(each), "activation": "silu"}
+            fused |= {"residual": Tensor(shape), "sum_out": Same("residual")}
+            yield make(x, setup, "fused", **fused)
+            yield make(x, f"{setup}+small", "fused", **fused)
+            yield make(x, setup, "fused-apart", **(fused | {"sum_out": Tensor(shape)}))
+    for setup in ("software_split", "one_pass"):
+        x, positions = Tensor((3, 5, 136), F16, "ramp"), Tensor((5, 136), F16)
+        total = Tensor(x.shape, F16)
+        yield _layer(x, setup, "repeated_residual", residual=positions, sum_out=total)
+    x = Tensor((3, 5, 136), F32, "ramp")
+    yield _layer(x, "gpu", "adaptive", **_affine(3, 1, 136))
+    yield _layer(x, "gpu", "no_bias", bias=None, activation="gelu")
+    yield _layer(x, "gpu", "no_weight", weight=None)
+    yield _nhwc(Tensor(_COLUMNS), "one_pass", "no_bias", bias=None, activation=("clip", -1, 0.5))
+    yield _nhwc(Tensor(_COLUMNS), "software", "no_weight", weight=None)
+
+
+def _other_norms() -> Iterator[Case]:
+    for setup, dtype in zip(_ROW_PLANS, cycle((F16, BF16, F16))):
+        rms: dict[str, Any] = {"normalized_shape": 769, "weight": Tensor((769,), F32, "near_one")}
+        for values in ("ramp", "large", "tiny", "zeros", "nonfinite"):
+            yield _case("rms_norm", Tensor((7, 769), dtype, values), setup, **rms)
+        yield _case("rms_norm", Tensor((7, 769), dtype), f"{setup}+small", **rms)
+    norms = {
+        (1, -1): ("one_pass", "split_merge"),
+        (2, -1): ("software", "split"),
+        (1, 1): ("software_split", "one_pass"),
+        (2, 1): ("software", "split"),
+    }
+    for (p, axis), setups in norms.items():
+        # A unit vector's elements are small beside the bound, so an outlier carries the norm.
+        for setup in setups:
+            for values in ("normal", "outliers", "huge", "zeros", "nonfinite"):
+                x = Tensor((3, 45, 301) if axis < 0 else (3, 70, 20), F32, values)
+                yield _case("normalize", x, setup, f"l{p}-axis{axis % 3}", p=p, axis=axis)
+            x = replace(x, values="tiny")
+            label = f"l{p}-axis{axis % 3}-eps"
+            yield _case("normalize", x, f"{setup}+small", label, p=p, axis=axis, eps=0.5)
+    for setup in ("software_split", "one_pass", "split"):
+        for shape, axis in (((2, 5, 19, 23), 1), ((2, 19, 23, 8), -1)):
+            for caps in ("", "+small"):
+                x, values = Tensor(shape, F32, "ramp"), _affine(shape[axis])
+                yield _case("instance_norm", x, setup + caps, channel_axis=axis, **values)
+
+
+def _moments() -> Iterator[Case]:
+    for setup in ("software", "software_split", "split", "split_merge+shared"):
+        for shape, axes in (((5, 429), (1,)), ((2, 437, 12), (1,)), ((5, 3, 429), (0, 2))):
+            label = f"axes{''.join(map(str, axes))}"
+            for values in ("ramp", *_HARD):
+                yield _case("moments", Tensor(shape, F32, values), setup, label, axes=axes)
+            yield _case("moments", Tensor(shape), f"{setup}+small", label, axes=axes)
+        # So many partials that merging takes more than one pass
+        yield _case("moments", Tensor((2, 70001), F32, "ramp"), setup, axes=1)
+    yield _case("moments", Tensor((9, 200), F16, "large"), "gpu", axes=1)
+    yield _case("moments", Tensor((2, 40, 24), BF16, "ramp"), "gpu", axes=1)
+
+
+def _given_statistics() -> Iterator[Case]:
+    layouts: tuple[tuple[Shape, int, str, str], ...] = (
+        ((3, 5, 7, 9), 1, F32, "default"),
+        ((3, 5, 7, 9), 1, F16, "gpu+minimum"),
+        ((3, 5, 16, 20), 1, BF16, "gpu"),
+        ((3, 9, 11, 16), -1, F16, "gpu"),
+        ((3, 19, 11, 7), -1, F32, "split"),
+        ((3, 1, 501), 1, F32, "software_split"),
+        ((5, 1031), 1, F32, "gpu"),
+    )
+    for index, (shape, axis, dtype, setup) in enumerate(layouts):
+        each = (shape[axis],)
+        given = _affine(*each) | {"var": Tensor(each, F32, "variances"), "channel_axis": axis}
+        for values in ("normal", "large"):
+            x, mean = Tensor(shape, dtype, values), Tensor(each, F32, values)
+            quick = index < 2 and values == "normal"
+            yield _case("batch_norm", x, setup, quick=quick, mean=mean, **given)
+        yield _case("batch_norm", x, f"{setup}+small", mean=mean, **given)
+    for setup in ("gpu", "gpu+small"):
+        x, scale, shift = Tensor((5, 6, 7, 11), F16), Tensor((5, 6), F16), Tensor((5, 6))
+        yield _case("scale_shift", x, setup, "per_sample", scale=scale, shift=shift, out=Same("x"))
+
+    for setup in ("default", "default+minimum", "default+small"):
+        mean, var = Tensor((37, 8), F32, "offset"), Tensor((37, 8), F32, "variances")
+        quick = "small" not in setup
+        yield _case("coefficients", mean, setup, quick=quick, var=var, **_affine(40))
+        yield _case("coefficients", mean, setup, "per_sample", var=var, **_affine(37, 40))
+    yield _case("coefficients", Tensor((33,), F16), "gpu", var=Tensor((33,), BF16, "variances"))
+
+
+def _activations() -> Iterator[Case]:
+    names = ("relu", "silu", "gelu", "gelu_tanh", "sigmoid", "tanh", "hardswish")
+    ones = Tensor((2,), F32, "ones")
+    for activation in (*names, ("leaky_relu", 0.1), ("clip", -1.5, 2)):
+        label = activation if isinstance(activation, str) else activation[0]
+        x = Tensor((1, 2, 512), F32, "wide")
+        yield _case("scale_shift", x, "default", label, scale=ones, activation=activation)
+    # Each conversion, with values beyond float16's range and NaN
+    for dtype, setup in ((F16, "default"), (F16, "default+minimum"), (BF16, "default")):
+        for values in ("wide", "tiny", "huge", "nonfinite"):
+            x, out = Tensor((1, 2, 512), F32, values), Tensor((1, 2, 512), dtype)
+            yield _case("scale_shift", x, setup, f"to_{dtype}", scale=ones, out=out)
+
+
+def _local_response() -> Iterator[Case]:
+    # (shape, dtype, size, options, setup)
+    last: dict[str, Any] = {"channel_axis": -1}
+    within: dict[str, Any] = {"within_channel": True}
+    kinds: tuple[tuple[Shape, str, int, dict[str, Any], str], ...] = (
+        ((2, 19, 6, 6), F32, 5, {}, "default"),
+        ((2, 19, 5, 7), F32, 4, {"beta": 0.5}, "gpu"),
+        ((2, 19, 5, 6), F16, 4, {"window": "onnx", "beta": 1.0}, "split"),
+        ((3, 19, 5, 7), F16, 5, {}, "gpu"),
+        ((3, 19, 3, 3), BF16, 2, {"activation": "tanh"}, "software_split"),
+        ((2, 19, 4, 8), BF16, 9, {"beta": 0.3}, "gpu+minimum"),
+        ((2, 19, 4, 8), F32, 1, {}, "software"),
+        ((2, 5, 7, 16), F32, 5, last, "default"),
+        ((3, 5, 7, 13), F32, 4, last | {"window": "onnx", "beta": 0.5}, "gpu"),
+        ((2, 5, 7, 24), F16, 9, last | {"activation": ("leaky_relu", 0.2)}, "gpu"),
+        ((3, 5, 7, 3), BF16, 2, last | {"beta": 1.0}, "gpu"),
+        ((3, 5, 7, 11), F16, 5, last, "gpu+minimum"),
+        ((3, 3, 7, 9), F32, 3, within, "default"),
+        ((3, 7, 9, 3), F32, 4, last | within, "default"),
+        ((3, 151, 3), F32, 140, {}, "default"),
+        ((3, 19, 5, 7), F16, 4, {"window": "onnx", "beta": 0.5}, "reread"),
+        ((3, 5, 21), BF16, 12, last | {"beta": 0.3}, "gpu"),
+    )
+    for shape, dtype, size, options, setup in kinds:
+        words = {"channel_axis": "last", "window": "onnx", "within_channel": "within"}
+        label = "-".join(word for name, word in words.items() if name in options)
+        x = Tensor(shape, dtype)
+        yield _lrn(x, size, setup, label, quick=setup == "default", **options)
+        for values in ("large", "outliers", "nonfinite"):
+            yield _lrn(replace(x, values=values), size, setup, label, **options)
+        yield _lrn(replace(x, shape=(11, *shape[1:])), size, f"{setup}+small", label, **options)
+    for channels in (5, 7, 8, 9, 17, 100):
+        yield _lrn(Tensor((2, channels, 6, 6)), 5)
+        yield _lrn(Tensor((3, channels, 3, 3), F16), 5, "gpu")
+    yield _lrn(Tensor((2, 2, 6, 6)), 5)
+    yield _lrn(Tensor((2, 19, 6, 6)), 5, label="in_place", out=Same("x"))
+    yield _lrn(Tensor((2, 19, 6, 6), F32, "huge"), 5)
+    yield _lrn(Tensor((2, 19, 6, 6), F32, "large"), 5, label="defaults", alpha=1e-4, k=1.0)
+
+
+def _views() -> Iterator[Case]:
+    for dtype, setup in ((F32, "one_pass"), (F16, "one_pass+lean")):
+        for layout in ("unaligned", "reversed", "transposed", "sliced"):
+            view = Tensor(_ROWS, dtype, "ramp", layout)
+            for caps in ("", "+small"):
+                quick = (dtype, layout, caps) == (F32, "sliced", "")
+                yield _nchw(view, setup + caps, quick=quick)
+                yield _nchw(Tensor(_ROWS, dtype), setup + caps, f"to_{layout}", out=view)
+            weight = Tensor((6,), F32, "near_one", layout)
+            yield _nchw(Tensor(_ROWS, dtype), setup, f"{layout}_weight", weight=weight)
+    yield _nchw(Tensor((2, 12, 19, 23), F32, "ramp", "channels_last"), "split", groups=3)
+    yield _nchw(Tensor((2, 6, 3, 2, 2, 11), F32, "ramp", "sliced"), "software")
+    yield _nchw(Tensor((0, 4, 3, 3)), "default")
+
+
+def _real_sizes() -> Iterator[Case]:
+    """The planner's own choices, at sizes where sums drift or overflow."""
+    for setup in ("default", "gpu"):
+        yield _nchw(Tensor((1, 1, 1024, 1024), F32, "narrow"), setup, groups=1)
+        yield _nchw(Tensor((1, 2, 513, 1025), F32, "constant"), setup)
+        yield _nchw(Tensor((7, 27)), setup, groups=27)
+        yield _nhwc(Tensor((1, 48, 48, 320), F32, "narrow"), setup, groups=32)
+        yield _case("instance_norm", Tensor((1, 2, 257, 256), F16, "offset"), setup)
+        yield _layer(Tensor((65537, 4)), setup)
+        yield _layer(Tensor((64, 4096), F32, "offset"), setup)
+
+
+@functools.cache
+def all_cases() -> tuple[Case, ...]:
+    families = (
+        _hard_values,
+        _edge_sizes,
+        _few_bindings,
+        _fusions,
+        _other_norms,
+        _moments,
+        _given_statistics,
+        _activations,
+        _local_response,
+        _views,
+        _real_sizes,
+    )
+    return tuple(case for family in families for case in family())

@@ -1,0 +1,109 @@
+"""Recipes for the tensors of a case: their values, and how they lie in memory."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vknorm._host import placement
+from vknorm._view import Shape, View, dense
+
+_Floats = NDArray[Any]
+
+
+def _ramp(noise: _Floats) -> _Floats:
+    """Each run of memory and each index of the last axis has a mean of its own."""
+    along = np.linspace(-3, 3, noise.size).reshape(noise.shape)
+    return np.asarray(noise + along + np.arange(noise.shape[-1]) % 5)
+
+
+def _spaced(noise: _Floats, *values: float) -> _Floats:
+    """Put `values` at even distances, the first of them in the first element."""
+    noise.flat[np.arange(len(values)) * (noise.size // len(values) + 1) % noise.size] = values
+    return noise
+
+
+def _nonfinite(noise: _Floats) -> _Floats:
+    data = noise.astype(np.float32)
+    data.flat[-1] = -np.inf
+    # Rounding this NaN's bits carries into its sign, and leaves a zero.
+    data.view(np.uint32).flat[data.size // 3] = 0x7FFFFFFF
+    return data
+
+
+def _wide(noise: _Floats) -> _Floats:
+    """The whole domain of the activations, with arguments for which exp overflows."""
+    sweep = np.linspace(-13, 13, noise.size).reshape(noise.shape)
+    return _spaced(sweep, 0, 100, -100, 1e4, -1e4, math.nan, 6e4, -6e4)
+
+
+# Each turns standard normal noise into a kind of data.
+VALUES: dict[str, Callable[[_Floats], _Floats]] = {
+    "normal": lambda noise: noise,
+    "ramp": _ramp,
+    "offset": lambda noise: noise + 3,
+    "large_mean": lambda noise: noise + 2000,
+    "narrow": lambda noise: 100 + 0.3 * noise,
+    "constant": lambda noise: np.full_like(noise, 100.1),
+    "zeros": np.zeros_like,
+    "tiny": lambda noise: 1e-3 * noise,  # the variance is below eps
+    "large": lambda noise: 300 + noise,  # squares overflow float16
+    "huge": lambda noise: 2e14 * noise,
+    "outliers": lambda noise: _spaced(noise, 3e4, -1e4, 1e3),
+    "nonfinite": _nonfinite,
+    "wide": _wide,
+    "ones": np.ones_like,
+    "near_one": lambda noise: 1 + 0.1 * noise,
+    "variances": lambda noise: 10 ** -np.abs(2 * noise),
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    dtype: str = "float32"
+    values: str = "normal"  # a key of VALUES
+    layout: str = "dense"
+
+    def view(self) -> View:
+        whole, rank = dense(self.dtype, self.shape), len(self.shape)
+        match self.layout:
+            case "dense":
+                return whole
+            case "unaligned":
+                return whole._replace(offset=1)
+            case "reversed":
+                return whole.select((slice(None, None, -1),) * rank)
+            case "transposed":
+                return dense(self.dtype, self.shape, range(rank)[::-1])
+            case "channels_last":
+                return dense(self.dtype, self.shape, (0, *range(2, rank), 1))
+            case "sliced":
+                larger = dense(self.dtype, tuple(n + 1 for n in self.shape))
+                return larger.select((slice(1, None),) * rank)
+        raise ValueError(f"no layout is called {self.layout!r}")
+
+    def make(self, seed: int) -> NDArray[Any]:
+        where = placement(self.view())
+        array = where.over(np.zeros(where.size, np.uint8))
+        # Unlike Generator's, this stream is the same in every version of NumPy.
+        noise = np.random.RandomState(seed).standard_normal(self.shape)
+        array[...] = VALUES[self.values](noise)
+        return array
+
+    def __repr__(self) -> str:
+        layout = "" if self.layout == "dense" else f" {self.layout}"
+        return f"<{self.dtype} {self.shape}{layout}>"
+
+
+@dataclass(frozen=True)
+class Same:
+    """An output that is the very array of another argument."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
