@@ -1,0 +1,315 @@
+"""Each ONNX operator in terms of vknorm's operations, from Arrays to Arrays.
+
+A function's signature is its operator's: inputs by position, then attributes with their defaults.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import vknorm
+from vknorm import Array
+from vknorm import _arguments as check
+from vknorm.onnx._statistics import TINY, multiply_add, over_root, row_statistics
+
+MICROSOFT = "com.microsoft"
+
+Outputs = Sequence[Array | None]
+
+
+@dataclass(frozen=True)
+class Context:
+    """The opset of a node's domain, and the positions of the outputs that the node names."""
+
+    opset: int
+    wanted: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`newest` is the last opset that is known to have changed it.
+
+    `types` has, for each output, the position of the input whose type it takes, or None for
+    statistics, which have the `stash_type`.
+    """
+
+    run: Callable[..., Outputs]
+    newest: int
+    types: tuple[int | None, ...]
+
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+
+
+def _operator(
+    name: str, newest: int, types: tuple[int | None, ...] = (0,), domain: str = ""
+) -> Callable[[Callable[..., Outputs]], Callable[..., Outputs]]:
+    def register(run: Callable[..., Outputs]) -> Callable[..., Outputs]:
+        OPERATORS[domain, name] = Operator(run, newest, types)
+        return run
+
+    return register
+
+
+@_operator("GroupNormalization", 21)
+def _group(
+    context: Context,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Outputs:
+    if context.opset >= 21:
+        return [vknorm.group_norm(x, num_groups, scale, bias, epsilon)]
+    groups = check.integer("num_groups", num_groups, least=1)
+    if x.ndim < 2 or x.shape[1] % groups:
+        raise ValueError(f"num_groups must divide axis 1 of X's shape {x.shape}; got {groups}")
+    for name, value in ("scale", scale), ("bias", bias):
+        if value.shape != (groups,):
+            raise ValueError(
+                f"before opset 21, {name} has a value for each group, so its shape must be "
+                f"{(groups,)}; got {value.shape}"
+            )
+    grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+    return [vknorm.instance_norm(grouped, weight=scale, bias=bias, eps=epsilon).reshape(x.shape)]
+
+
+@_operator("InstanceNormalization", 22)
+def _instance(
+    context: Context,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    epsilon: float = 1e-5,
+    consumed_inputs: Any = None,
+) -> Outputs:
+    return [vknorm.instance_norm(x, weight=scale, bias=bias, eps=epsilon)]
+
+
+def _aligned(value: Array | None, x: Array) -> Array | None:
+    """Give a value x's rank, so that it broadcasts as in ONNX."""
+    return None if value is None else value[(None,) * (x.ndim - value.ndim)]
+
+
+@_operator("LayerNormalization", 17, (0, None, None))
+def _layer(
+    context: Context,
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Outputs:
+    shape = x.shape[check.axis("axis", axis, x.shape) :]
+    y = vknorm.layer_norm(x, shape, _aligned(scale, x), _aligned(bias, x), epsilon)
+    return [y, *row_statistics(x, len(shape), epsilon)] if context.wanted - {0} else [y]
+
+
+@_operator("RMSNormalization", 23, (1,))
+def _rms(
+    context: Context,
+    x: Array,
+    scale: Array,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Outputs:
+    shape = x.shape[check.axis("axis", axis, x.shape) :]
+    y = vknorm.empty(x.shape, scale.dtype, x.device)
+    return [vknorm.rms_norm(x, shape, _aligned(scale, x), epsilon, out=y)]
+
+
+@_operator("BatchNormalization", 15, (0, 3, 4, 3, 4))
+def _batch(
+    context: Context,
+    x: Array,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    var: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    is_test: int = 0,
+    spatial: int = 1,
+    consumed_inputs: Any = None,
+) -> Outputs:
+    # Each era of the operator has its own sign of training.
+    extra = bool(context.wanted - {0})
+    training = (
+        training_mode if context.opset >= 14 else extra if context.opset >= 7 else not is_test
+    )
+    if extra and not training:
+        raise ValueError("outputs other than Y exist only in training mode")
+    shape = x.shape
+    if x.ndim == 1 or not spatial:
+        x = x.reshape(len(x), math.prod(shape[1:]))
+        scale, bias, mean, var = (a.reshape(a.size) for a in (scale, bias, mean, var))
+    if not training:
+        return [vknorm.batch_norm(x, mean, var, scale, bias, eps=epsilon).reshape(shape)]
+
+    current = vknorm.moments(x, (0, *range(2, x.ndim)))
+    y = vknorm.batch_norm(x, current[0], current[1], scale, bias, eps=epsilon)
+    if not mean.shape == var.shape == current[0].shape:
+        raise ValueError(
+            f"the mean and the variance must have shape {current[0].shape} for X of shape {shape}; "
+            f"got {mean.shape} and {var.shape}"
+        )
+    running = [
+        multiply_add(old, momentum, multiply_add(new, 1.0 - momentum))
+        for old, new in zip((mean, var), current, strict=True)
+    ]
+    return [
+        y.reshape(shape),
+        *(a if spatial else a.reshape(shape[1:]) for a in (*running, *current)),
+    ]
+
+
+@_operator("LRN", 13)
+def _lrn(
+    context: Context,
+    x: Array,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Outputs:
+    return [vknorm.local_response_norm(x, size, alpha, beta, bias, window="onnx")]
+
+
+@_operator("LpNormalization", 22)
+def _lp(context: Context, x: Array, *, axis: int = -1, p: int = 2) -> Outputs:
+    # ONNX has no eps, and gives 0 for a zero vector. This is the least norm that float32 resolves.
+    return [vknorm.normalize(x, p, axis, math.sqrt(TINY) if p == 2 else TINY)]
+
+
+@_operator("MeanVarianceNormalization", 29)
+def _mean_variance(
+    context: Context, x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Outputs:
+    reduced = check.axes("axes", axes, x.shape) or range(x.ndim)
+    epsilon = check.number("epsilon", epsilon)
+    if not x.size:
+        return [x]
+    # Gather the kept axes into a channel axis, which takes no copy where they are neighbours.
+    kept = [axis for axis in range(x.ndim) if axis not in reduced]
+    before = list(range(min(kept, default=0)))
+    parts = before, kept, [axis for axis in range(len(before), x.ndim) if axis not in kept]
+    order = [axis for part in parts for axis in part]
+    moved = x.transpose(order)
+    channels = moved.reshape([math.prod(x.shape[axis] for axis in part) for part in parts])
+
+    # Epsilon is outside the root: (x - mean) / deviation * (deviation / (deviation + epsilon)).
+    # The second factor is exactly 0 for constant data, however its mean was rounded.
+    mean, var = vknorm.moments(channels, (0, 2))
+    deviation = over_root(var, var, TINY)
+    divisor = multiply_add(deviation, 1.0, epsilon)
+    factor = over_root(over_root(deviation, divisor), divisor)
+    y = vknorm.batch_norm(channels, mean, var, factor, eps=TINY)
+    return [y.reshape(moved.shape).transpose(np.argsort(order).tolist())]
+
+
+@_operator("GroupNorm", 1, domain=MICROSOFT)
+def _fused_group(
+    context: Context,
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    *,
+    groups: int,
+    activation: int,
+    epsilon: float = 1e-5,
+    channels_last: int = 1,
+) -> Outputs:
+    options = _group_options(activation, channels_last)
+    return [vknorm.group_norm(x, groups, gamma, beta, epsilon, **options)]
+
+
+def _group_options(activation: int, channels_last: int) -> dict[str, Any]:
+    if activation not in (0, 1):
+        raise ValueError(f"activation must be 0 for none or 1 for SiLU; got {activation!r}")
+    return {
+        "activation": "silu" if activation else None,
+        "channel_axis": -1 if channels_last else 1,
+    }
+
+
+@_operator("SkipGroupNorm", 1, (0, 0), MICROSOFT)
+def _skip_group(
+    context: Context,
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    skip: Array,
+    bias: Array | None = None,
+    *,
+    groups: int,
+    activation: int,
+    epsilon: float = 1e-5,
+    channels_last: int = 1,
+) -> Outputs:
+    if skip.ndim == 2:  # (N, C)
+        pixels = (None,) * (x.ndim - 2)
+        skip = skip[(slice(None), *pixels)] if channels_last else skip[(..., *pixels)]
+    total = vknorm.empty(x.shape, x.dtype, x.device) if 1 in context.wanted else None
+    options = _group_options(activation, channels_last)
+    options |= {"residual": skip, "pre_bias": bias, "sum_out": total}
+    return [vknorm.group_norm(x, groups, gamma, beta, epsilon, **options), total]
+
+
+def _skip_rows(
+    context: Context,
+    x: Array,
+    skip: Array,
+    added: Array | None,
+    eps: float,
+    **weights: Array | None,
+) -> Outputs:
+    centred, measured, total = "bias" in weights, bool(context.wanted & {1, 2}), None
+    if measured or 3 in context.wanted:
+        # Statistics come from the sum before it is rounded to 16 bits.
+        total = vknorm.empty(x.shape, np.float32 if measured else x.dtype, x.device)
+    norm: Callable[..., Array] = vknorm.layer_norm if centred else vknorm.rms_norm
+    y = norm(x, x.shape[-1:], **weights, eps=eps, residual=skip, pre_bias=added, sum_out=total)
+    if total is None or not measured:
+        return [y, None, None, total]
+    return [y, *row_statistics(total, 1, eps, centred), total]
+
+
+@_operator("SkipLayerNormalization", 1, (0, None, None, 0), MICROSOFT)
+def _skip_layer(
+    context: Context,
+    x: Array,
+    skip: Array,
+    gamma: Array,
+    beta: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> Outputs:
+    return _skip_rows(context, x, skip, bias, epsilon, weight=gamma, bias=beta)
+
+
+@_operator("SkipSimplifiedLayerNormalization", 1, (0, None, None, 0), MICROSOFT)
+def _skip_rms(
+    context: Context,
+    x: Array,
+    skip: Array,
+    gamma: Array,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> Outputs:
+    return _skip_rows(context, x, skip, bias, epsilon, weight=gamma)

@@ -1,0 +1,149 @@
+"""The operations as `torch.ops.vknorm`, which `torch.compile` and `torch.export` can trace."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import vknorm
+from vknorm.torch._devices import find_device
+from vknorm.torch._weights import on_device
+
+_AFFINE = "Tensor? weight=None, Tensor? bias=None, float eps=1e-05"
+_ADDED = "Tensor? residual=None, Tensor? pre_bias=None"
+_SAME_SHAPE = "*, str? activation=None, str? device=None) -> Tensor"
+_PAIR = "str? device=None) -> (Tensor, Tensor)"
+
+# Names and defaults are those of the functions in `vknorm`.
+_SCHEMAS = {
+    "group_norm": f"(Tensor x, SymInt num_groups, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
+    "instance_norm": f"(Tensor x, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
+    "layer_norm": f"(Tensor x, SymInt[] normalized_shape, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
+    "rms_norm": (
+        "(Tensor x, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None, "
+        f"{_ADDED}, {_SAME_SHAPE}"
+    ),
+    "batch_norm": f"(Tensor x, Tensor mean, Tensor var, {_AFFINE}, {_SAME_SHAPE}",
+    "local_response_norm": (
+        f"(Tensor x, int size, float alpha=0.0001, float beta=0.75, float k=1.0, {_SAME_SHAPE}"
+    ),
+    "normalize": f"(Tensor x, float p=2.0, int axis=1, float eps=1e-12, {_SAME_SHAPE}",
+    "scale_shift": f"(Tensor x, Tensor scale, Tensor? shift=None, {_SAME_SHAPE}",
+    "moments": f"(Tensor x, int[] axes, *, bool keepdims=False, {_PAIR}",
+    "coefficients": f"(Tensor mean, Tensor var, {_AFFINE}, *, {_PAIR}",
+}
+_WEIGHTS = ("weight", "bias", "mean", "var", "scale", "shift")
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+_library = torch.library.Library("vknorm", "DEF")  # type: ignore[no-untyped-call,unused-ignore]
+
+
+def layout(x: torch.Tensor) -> torch.memory_format:
+    """Channels-last if x is, else contiguous: models call `.view` on a norm's result."""
+    last = _CHANNELS_LAST.get(x.dim())
+    if last is None or x.is_contiguous() or not x.is_contiguous(memory_format=last):
+        return torch.contiguous_format
+    return last
+
+
+def _result_layout(name: str, x: torch.Tensor) -> torch.memory_format:
+    return torch.contiguous_format if name in ("layer_norm", "rms_norm") else layout(x)
+
+
+def _tensor(array: NDArray[Any]) -> torch.Tensor:
+    """Share the array's memory."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _run(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
+    if x.dtype not in _FLOATS:
+        raise TypeError(f"vknorm.{name} needs a floating-point tensor; got {x.dtype}")
+    device = find_device(arguments.pop("device", None))
+    for key in _WEIGHTS:
+        if arguments.get(key) is not None:
+            arguments[key] = on_device(key, arguments[key], device)
+    operation = getattr(vknorm, name)
+    if _SCHEMAS[name].endswith(_PAIR):
+        return tuple(
+            _tensor(part).contiguous() for part in operation(x, **arguments, device=device)
+        )
+
+    if x.dtype == torch.float64:
+        message = "vknorm computes in float32, so this float64 result has only float32's accuracy"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    # `contiguous` copies only where PyTorch's own norms do. A result has its input's memory order.
+    x = x.contiguous(memory_format=_result_layout(name, x))
+    return _tensor(operation(x, **arguments, device=device)).to(x.dtype)
+
+
+def _describe(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
+    """Return results without values, for tracing."""
+    if name == "moments":
+        reduced = {axis % max(x.dim(), 1) for axis in arguments["axes"]}
+        kept = [a for a in range(x.dim()) if arguments.get("keepdims") or a not in reduced]
+        shape = tuple(1 if axis in reduced else x.shape[axis] for axis in kept)
+    elif name == "coefficients":
+        given = [arguments[k].shape for k in ("weight", "bias") if arguments.get(k) is not None]
+        broadcast: Any = torch.broadcast_shapes
+        shape = broadcast((*x.shape[:-1], 1), *given) if given else x.shape
+    else:
+        return torch.empty_like(x, memory_format=_result_layout(name, x))
+    return x.new_empty(shape, dtype=torch.float32), x.new_empty(shape, dtype=torch.float32)
+
+
+# A model in eval mode is often run with autograd on, and `torch.compile` then traces its backward
+# pass at once. So the refusal is an operator, which raises only if it runs.
+def _refuse_gradient(*_: Any) -> torch.Tensor:
+    raise RuntimeError(
+        "vknorm is for inference and computes no gradients; "
+        "vknorm.torch.revert(model) brings back PyTorch's norms"
+    )
+
+
+def _define(name: str, schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> None:
+    torch.library.define(
+        f"vknorm::{name}", schema, lib=_library, tags=(torch.Tag.pt2_compliant_tag,)
+    )
+    torch.library.impl(f"vknorm::{name}", "default", run, lib=_library)
+    torch.library.register_fake(f"vknorm::{name}", describe, lib=_library)
+
+
+def _remember_inputs(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Any) -> None:
+    ctx.inputs = [(a.shape, a.dtype) if isinstance(a, torch.Tensor) else None for a in inputs]
+
+
+def _backward(ctx: Any, gradient: torch.Tensor, *_: torch.Tensor) -> tuple[Any, ...]:
+    return tuple(
+        torch.ops.vknorm._gradient(gradient, *like) if needed and like else None
+        for needed, like in zip(ctx.needs_input_grad, ctx.inputs, strict=False)
+    )
+
+
+def _register(name: str, schema: str) -> None:
+    names = [argument.name for argument in torch._C.parse_schema(name + schema).arguments[1:]]
+
+    def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda x, *args, **kwargs: function(
+            name, x, dict(zip(names, args, strict=False)) | kwargs
+        )
+
+    _define(name, schema, by_name(_run), by_name(_describe))
+    torch.library.register_autograd(
+        f"vknorm::{name}", _backward, setup_context=_remember_inputs, lib=_library
+    )
+
+
+_define(
+    "_gradient",
+    "(Tensor gradient, SymInt[] shape, ScalarType dtype) -> Tensor",
+    _refuse_gradient,
+    lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
+)
+for _name, _schema in _SCHEMAS.items():
+    _register(_name, _schema)
