@@ -41,6 +41,11 @@ def export_call(
 ) -> tuple[Json, dict[str, bytes]]:
     """Return the plan, and its modules by file name. `results` names what the call returns."""
     target = find_profile(profile)
+    for name, view in views.items():
+        if view.size > MAX_ELEMENTS:
+            raise ValueError(
+                f"{name} may have up to {MAX_ELEMENTS:,} elements; got shape {view.shape}"
+            )
     signatures = [views.get(name) for name in operation.arrays]
     values = [options[name] for name in operation.options]
     call = prepare(operation, signatures, values, target, 4 * MAX_ELEMENTS)
