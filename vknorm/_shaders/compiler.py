@@ -33,21 +33,22 @@ def compile_folder(source: Path, target: Path) -> None:
     names = list(_variants(source))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda name: compile_variant(source, name, target), names))
-    codes = re.findall(
-        r"^const uint (\w+) = (\d+);", (source / "codes.glsl").read_text("utf-8"), re.M
-    )
-    index = {
-        "digest": digest(source),
-        "variants": names,
-        "codes": {name: int(value) for name, value in codes},
-    }
+    index = {"digest": digest(source), "variants": names, "codes": codes(source)}
     (target / INDEX).write_text(json.dumps(index, indent=1))
+
+
+def codes(source: Path) -> dict[str, int]:
+    """Read the named values of specialization constants."""
+    text = (source / "codes.glsl").read_text("utf-8")
+    return {name: int(n) for name, n in re.findall(r"^const uint (\w+) = (\d+);", text, re.M)}
 
 
 def compile_variant(source: Path, name: str, target: Path) -> Path:
     """Compile one variant, such as row_norm.shared.lean, into the folder `target`."""
     glslang, environment = _find_glslang()
     shader, *choices = name.split(".")
+    if not (source / f"{shader}.comp").is_file():
+        raise CompileError(f"{TABLE} lists {shader}, but {source} has no {shader}.comp")
     macros = [f"-D{choice.upper()}" for choice in choices]
     # Subgroups need SPIR-V 1.3; everything else stays within 1.0.
     vulkan = "vulkan1.1" if "subgroup" in choices else "vulkan1.0"
@@ -56,10 +57,10 @@ def compile_variant(source: Path, name: str, target: Path) -> Path:
     command = [glslang, "--quiet", "--target-env", vulkan, *macros, *files]
     done = subprocess.run(command, capture_output=True, env=environment, check=False)
     if done.returncode:
-        output = (done.stdout + done.stderr).decode(errors="replace").splitlines()
-        # Keep the lines that say where; the rest only repeat that it failed.
-        located = [line.strip() for line in output if re.search(r":\d+: (?!'' : compil)", line)]
-        raise CompileError("\n".join([f"glslang refused shader {name}:", *(located or output)]))
+        output = (done.stdout + done.stderr).decode(errors="replace").strip()
+        # glslang stops at its first error; the messages after it only follow from that one.
+        first = re.search(r"^ERROR: .*:\d+: .*\S", output, re.M)
+        raise CompileError(f"glslang refused shader {name}:\n{first[0] if first else output}")
     return module
 
 

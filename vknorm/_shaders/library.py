@@ -71,6 +71,8 @@ class Library:
 
     def __getitem__(self, name: str) -> Shader:
         if name not in self._loaded:
+            if name not in self.names:
+                raise Error(f"{compiler.TABLE} does not list the shader variant {name}")
             code = self._read(name)
             self._loaded[name] = Shader(name, code, spirv.reflect(code), self._codes)
         return self._loaded[name]

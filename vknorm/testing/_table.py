@@ -1,7 +1,7 @@
 """The cases.
 
 Compiling a pipeline takes a software driver far longer than running a case. So values and sizes,
-which need no new pipeline, are crossed with every plan; types and options are spread over the plans.
+which need no new pipeline, are crossed with every plan; types and options are spread out.
 """
 
 import functools
@@ -20,7 +20,7 @@ _COLUMN_PLANS = ("software", "software_split", "one_pass", "split", "split_merge
 _GPU_PLANS = ("one_pass", "reread", "split", "split_merge")
 _ROW_PLANS = ("software", "software_split", *_GPU_PLANS)
 _ROW_SETUPS = (*_ROW_PLANS, *(f"{plan}+shared" for plan in _GPU_PLANS))
-_HARD = ("large_mean", "constant", "tiny", "huge", "outliers", "nonfinite")
+_HARD = ("large_mean", "far", "constant", "tiny", "huge", "outliers", "nonfinite")
 _HARD_HALVES = ("large", "constant", "nonfinite")
 
 # Groups of 429 and of 1,748 elements, with planes that end inside a pack.
@@ -58,7 +58,7 @@ def _layer(x: Tensor, setup: str, label: str = "", **more: Any) -> Case:
 
 def _lrn(x: Tensor, size: int, setup: str = "default", label: str = "", **more: Any) -> Case:
     """With alpha so large that a wrong window shows."""
-    options = {"size": size, "alpha": 2.0, "k": 1.5} | more
+    options: dict[str, Any] = {"size": size, "alpha": 2.0, "k": 1.5} | more
     return _case("local_response_norm", x, setup, f"size{size}-{label}".strip("-"), **options)
 
 
@@ -96,6 +96,9 @@ def _edge_sizes() -> Iterator[Case]:
         yield _layer(Tensor((7, length), dtype, "ramp"), "gpu")
     for length in (1, 3, 64):
         yield _layer(Tensor((67, length), F32, "ramp"), "software")
+    for setup in ("software+small", "one_pass+small", "split+minimum+small"):
+        yield _layer(Tensor((67, 64), F32, "ramp"), setup)
+        yield _layer(Tensor((3, 2500), F32, "ramp"), setup)  # each operand is over a binding
     yield _layer(Tensor((67, 3), F16, "ramp"), "software")
     yield _layer(Tensor((67, 3), F16, "ramp"), "split")
     # How channels fall within a pack, and packs that run across the end of a row of pixels
@@ -132,15 +135,19 @@ def _fusions() -> Iterator[Case]:
     for make, shape, channels, setups in layouts:
         for setup, dtype in zip(setups, cycle((F16, BF16))):
             x, each = Tensor(shape, dtype, "ramp"), (shape[0], channels)
-            fused = _affine(*each, dtype=dtype) | {"pre_bias": Tensor(each), "activation": "silu"}
+            fused = _affine(*each, dtype=dtype)
+            fused |= {"pre_bias": Tensor(each), "activation": "silu"}
             fused |= {"residual": Tensor(shape), "sum_out": Same("residual")}
             yield make(x, setup, "fused", **fused)
             yield make(x, f"{setup}+small", "fused", **fused)
-            yield make(x, setup, "fused-apart", **(fused | {"sum_out": Tensor(shape)}))
+            fused["sum_out"] = Tensor(shape)
+            yield make(x, setup, "fused-apart", **fused)
     for setup in ("software_split", "one_pass"):
         x, positions = Tensor((3, 5, 136), F16, "ramp"), Tensor((5, 136), F16)
-        total = Tensor(x.shape, F16)
-        yield _layer(x, setup, "repeated_residual", residual=positions, sum_out=total)
+        more: dict[str, Any] = {"pre_bias": Tensor((136,)), "sum_out": Tensor(x.shape, F16)}
+        yield _layer(x, setup, "repeated_residual", residual=positions, **more)
+    yield _nchw(Tensor(_ROWS), "split", "repeated_residual", residual=Tensor(_ROWS[1:]))
+    yield _nhwc(Tensor(_COLUMNS), "one_pass", "repeated_residual", residual=Tensor(_COLUMNS[1:]))
     x = Tensor((3, 5, 136), F32, "ramp")
     yield _layer(x, "gpu", "adaptive", **_affine(3, 1, 136))
     yield _layer(x, "gpu", "no_bias", bias=None, activation="gelu")
@@ -173,8 +180,8 @@ def _other_norms() -> Iterator[Case]:
     for setup in ("software_split", "one_pass", "split"):
         for shape, axis in (((2, 5, 19, 23), 1), ((2, 19, 23, 8), -1)):
             for caps in ("", "+small"):
-                x, values = Tensor(shape, F32, "ramp"), _affine(shape[axis])
-                yield _case("instance_norm", x, setup + caps, channel_axis=axis, **values)
+                x, affine = Tensor(shape, F32, "ramp"), _affine(shape[axis])
+                yield _case("instance_norm", x, setup + caps, channel_axis=axis, **affine)
 
 
 def _moments() -> Iterator[Case]:
@@ -202,7 +209,8 @@ def _given_statistics() -> Iterator[Case]:
     )
     for index, (shape, axis, dtype, setup) in enumerate(layouts):
         each = (shape[axis],)
-        given = _affine(*each) | {"var": Tensor(each, F32, "variances"), "channel_axis": axis}
+        given = _affine(*each)
+        given |= {"var": Tensor(each, F32, "variances"), "channel_axis": axis}
         for values in ("normal", "large"):
             x, mean = Tensor(shape, dtype, values), Tensor(each, F32, values)
             quick = index < 2 and values == "normal"

@@ -46,6 +46,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "ramp": _ramp,
     "offset": lambda noise: noise + 3,
     "large_mean": lambda noise: noise + 2000,
+    "far": lambda noise: noise + 1e6,  # a mean's rounding is a tenth of the deviation
     "narrow": lambda noise: 100 + 0.3 * noise,
     "constant": lambda noise: np.full_like(noise, 100.1),
     "zeros": np.zeros_like,

@@ -1,0 +1,131 @@
+"""Reflection and freezing, on a small shader whose interface is plain to see, and on the real."""
+
+import struct
+from array import array
+
+import pytest
+
+from vknorm._shaders import compiler, spirv
+from vknorm._shaders.library import Shader, library
+
+SOURCE = """#version 450
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint WORKGROUP = 1;
+layout(constant_id = 2) const uint A = 7;
+layout(constant_id = 3) const uint B = 2;
+layout(constant_id = 5) const bool ON = true;
+layout(constant_id = 6) const bool OFF = false;
+layout(push_constant) uniform Push { uint first; float eps; uint x_at; } p;
+layout(binding = 0) buffer a { uint pre_bias_words[]; };
+layout(binding = 0) buffer b { uvec4 pre_bias_quads[]; };
+layout(binding = 3) buffer c { uint y_words[]; };
+void main() {
+    y_words[p.first + p.x_at] = uint(p.eps) + pre_bias_words[0] + pre_bias_quads[0].x;
+    %s
+}
+"""
+# GLSL, and its value for A = a, B = b, ON = on and OFF = off
+EXPRESSIONS = {
+    "uint A + B": lambda a, b, on, off: (a + b) % 2**32,
+    "uint A - B": lambda a, b, on, off: (a - b) % 2**32,
+    "uint A * B": lambda a, b, on, off: a * b % 2**32,
+    "uint A / B": lambda a, b, on, off: a // b,
+    "uint A % B": lambda a, b, on, off: a % b,
+    "uint ON ? A : B + 1": lambda a, b, on, off: a if on else b + 1,
+    "bool A == B": lambda a, b, on, off: a == b,
+    "bool A != B": lambda a, b, on, off: a != b,
+    "bool A < B": lambda a, b, on, off: a < b,
+    "bool A <= B": lambda a, b, on, off: a <= b,
+    "bool A > B": lambda a, b, on, off: a > b,
+    "bool A >= B": lambda a, b, on, off: a >= b,
+    "bool ON == OFF": lambda a, b, on, off: on == off,
+    "bool ON != OFF": lambda a, b, on, off: on != off,
+    "bool ON || OFF": lambda a, b, on, off: on or off,
+    "bool ON && OFF": lambda a, b, on, off: on and off,
+    "bool !ON": lambda a, b, on, off: not on,
+}
+NAME, TRUE, FALSE, CONSTANT, FUNCTION, DECORATE, SPEC_ID = 5, 41, 42, 43, 54, 71, 1
+SPECIALIZED = range(48, 53)
+
+
+def instructions(code):
+    words, at = array("I", code), 5
+    while at < len(words):
+        yield words[at] & 0xFFFF, list(words[at + 1 : at + (words[at] >> 16)])
+        at += words[at] >> 16
+
+
+def plain_constants(code):
+    names, values = {}, {}
+    for opcode, args in instructions(code):
+        if opcode == NAME:
+            names[args[0]] = array("I", args[1:]).tobytes().rstrip(b"\0").decode()
+        elif opcode in (TRUE, FALSE, CONSTANT) and args[1] in names:
+            values[names[args[1]]] = args[2] if opcode == CONSTANT else opcode == TRUE
+    return values
+
+
+@pytest.fixture(scope="module")
+def shader(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shader")
+    typed = (expression.split(" ", 1) for expression in EXPRESSIONS)
+    lines = [
+        f"const {kind} E{i} = {text}; y_words[{i}] = E{i} == {kind}(p.first) ? 1 : 0;"
+        for i, (kind, text) in enumerate(typed)
+    ]
+    (folder / "small.comp").write_text(SOURCE % "\n".join(lines))
+    code = compiler.compile_variant(folder, "small", folder).read_bytes()
+    return Shader("small", code, spirv.reflect(code), {"FLOAT16": 2})
+
+
+def test_reflection_reads_the_interface(shader):
+    assert shader.interface == spirv.Interface(
+        bindings={"pre_bias": 0, "y": 3},
+        constants={"WORKGROUP": (0, 1), "A": (2, 7), "B": (3, 2), "ON": (5, 1), "OFF": (6, 0)},
+        push={"first": False, "eps": True, "x_at": False},
+    )
+    assert shader.binding_count == 4
+
+
+def test_constants_go_by_id_and_keep_their_defaults(shader):
+    assert shader.constant_words({}) == (1, 0, 7, 2, 0, 1, 0)
+    given = {"OFF": True, "A": "FLOAT16", "WORKGROUP": 64}
+    assert shader.constant_words(given) == (64, 0, 2, 2, 0, 1, 1)
+    with pytest.raises(KeyError, match="MISSING"):
+        shader.constant_words({"MISSING": 1})
+
+
+def test_push_constants_go_in_order_and_wrap(shader):
+    words = shader.push_words({"x_at": -3, "eps": 2, "not_in_this_shader": 9})
+    assert struct.pack("<3I", *words) == struct.pack("<Ifi", 0, 2.0, -3)
+
+
+@pytest.mark.parametrize(
+    "values", [(9, 4, 1, 0), (4, 9, 0, 1), (5, 5, 1, 1), (2**32 - 1, 3, 0, 0), (0, 1, 1, 0)]
+)
+def test_freezing_folds_every_expression(shader, values):
+    given = dict(zip(("A", "B", "ON", "OFF"), values, strict=True))
+    frozen = spirv.freeze(shader.code, shader.constant_words(given))
+    folded = {f"E{i}": exact(*values) for i, exact in enumerate(EXPRESSIONS.values())}
+    assert plain_constants(frozen) == {"WORKGROUP": 1, **given, **folded}
+
+
+@pytest.mark.parametrize("name", library().names)
+def test_a_frozen_variant_has_nothing_left_to_specialize(name):
+    shader = library()[name]
+    frozen = spirv.freeze(shader.code, shader.constant_words({"WORKGROUP": 32}))
+    before, after = list(instructions(shader.code)), list(instructions(frozen))
+    assert not [args for opcode, args in after if opcode in SPECIALIZED]
+    assert not [args for opcode, args in after if opcode == DECORATE and args[1] == SPEC_ID]
+    assert plain_constants(frozen)["WORKGROUP"] == 32
+    body = len(before) - [opcode for opcode, _ in before].index(FUNCTION)
+    assert after[-body:] == before[-body:]
+    assert spirv.reflect(frozen) == spirv.Interface(
+        shader.interface.bindings, {}, shader.interface.push
+    )
+
+
+@pytest.mark.parametrize("name", library().names)
+def test_constant_ids_are_not_shared(name):
+    ids = [index for index, _ in library()[name].interface.constants.values()]
+    assert len(set(ids)) == len(ids)

@@ -1,0 +1,128 @@
+"""Every case on the default device, and what the cases reach."""
+
+import re
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import DISCRETE, TARGETS, assert_same_bits, raises
+
+import vknorm
+from vknorm._planning.target import FORCED_PLANS, Target
+from vknorm._shaders.library import library
+from vknorm.testing import assert_accurate, cases
+from vknorm.testing._selection import select, shaders_of
+
+CAPABLE = {
+    "discrete": DISCRETE,
+    "integrated": TARGETS["integrated"],
+    "software": replace(TARGETS["software"], subgroups=True),
+}
+
+
+def dispatches(target, chosen=None):
+    chosen = cases() if chosen is None else chosen
+    return [d for case in chosen for d in case._prepare(target).plan.dispatches]
+
+
+@pytest.mark.parametrize("case", cases(), ids=str)
+def test_case(case):
+    case.check()
+
+
+@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("target", CAPABLE)
+def test_every_compiled_variant_is_reached(target, quick):
+    reached = {dispatch.shader for dispatch in dispatches(CAPABLE[target], cases(quick=quick))}
+    assert reached == set(library().names)
+
+
+def test_a_minimal_device_reaches_all_that_it_supports_and_no_more():
+    supported = {name for name in library().names if not re.search("subgroup|full", name)}
+    assert {dispatch.shader for dispatch in dispatches(Target())} == supported
+
+
+def test_every_specialization_constant_varies_and_every_code_is_used():
+    seen, codes = defaultdict(set), set()
+    for dispatch in dispatches(replace(CAPABLE["software"], truncates_halves=False)):
+        shader = library()[dispatch.shader]
+        words = shader.constant_words(dispatch.constants)
+        for name, (index, _) in shader.interface.constants.items():
+            seen[name].add(words[index])
+        codes.update(value for value in dispatch.constants.values() if isinstance(value, str))
+    assert [name for name, values in seen.items() if len(values) < 2] == []
+    assert set(library()["copy"].codes) - codes == {"ABSENT"}  # which is never named
+
+
+def test_every_operation_and_plan_has_cases():
+    assert {case.operation for case in cases()} == set(vknorm.reference.__all__)
+    assert {case._setup.split("+")[0] for case in cases()} == {*FORCED_PLANS, "default", "gpu"}
+
+
+@pytest.mark.parametrize("operation", vknorm.reference.__all__)
+def test_small_bindings_split_every_operation(operation):
+    chosen = [case for case in cases("+small") if case.operation == operation]
+    run = dispatches(DISCRETE, chosen)
+    assert any(dispatch.push["first"] > 0 for dispatch in run)
+    assert max(part.size for dispatch in run for part in dispatch.ranges) <= 4096
+
+
+def test_the_cases_need_few_pipelines():
+    """Compiling them is most of the time that a check takes on a software driver."""
+    run = dispatches(CAPABLE["software"])
+    assert len({(d.shader, library()[d.shader].constant_words(d.constants)) for d in run}) <= 400
+
+
+def test_names_are_unique_and_need_no_quotes():
+    names = [case.name for case in cases()]
+    assert len(set(names)) == len(names)
+    assert [name for name in names if not re.fullmatch(r"[a-z][a-z0-9_+-]*", name)] == []
+
+
+def test_filters():
+    everything, name = cases(), "group_norm-float32-3x6x11x13-ramp-split"
+    assert [case.name for case in cases(name)] == [name]  # though others start with it
+    either = [c for c in everything if c.operation in ("rms_norm", "moments")]
+    assert cases("moments", "RMS_", "rms_norm") == either
+    both = [c for c in everything if c.operation == "rms_norm" and "bfloat16" in c.name]
+    assert cases("rms*bfloat16") == both != []
+    assert cases("group_norm", quick=True) == [c for c in cases(quick=True) if "group_n" in c.name]
+
+
+def test_with_a_target_a_filter_also_names_shaders():
+    found, _ = select(["merge.shared"], target=DISCRETE)
+    assert found == [case for case in cases() if "merge.shared" in shaders_of(case, DISCRETE)] != []
+
+
+def test_a_filter_must_match():
+    with raises(ValueError, "no case matches 'grup'; `vknorm check --list` names them all"):
+        cases("rms_norm", "grup")
+    with raises(ValueError, "no quick case matches 'huge'; `vknorm check --list` names them all"):
+        cases("huge", quick=True)
+    with raises(TypeError, "a filter must be a string; got ['rms_norm']"):
+        cases(["rms_norm"])
+
+
+def test_without_ml_dtypes_only_bfloat16_is_left_out(monkeypatch):
+    everything = cases()
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    kept, left_out = select([])
+    assert cases() == kept
+    assert left_out == [case for case in everything if "bfloat16" in case._call_text()] != []
+    assert len(kept) + len(left_out) == len(everything)
+    assert set(cases(quick=True)) == {case for case in everything if case._quick}
+
+
+@pytest.mark.parametrize(
+    "name", ["13-ramp-software", "13-ramp-in_place-software", "13-ramp-fused-software", "2x2x11"]
+)
+def test_arguments_are_fresh_and_serve_an_ordinary_call(name):
+    case = cases(name)[0]
+    first, second = case.arguments(), case.arguments()
+    assert_same_bits(first["x"], second["x"])
+    assert not np.shares_memory(first["x"], second["x"])
+    result = getattr(vknorm, case.operation)(**first)
+    assert (result is first["x"]) == ("in_place" in name)
+    assert_accurate(result, case.operation, **second)

@@ -1,0 +1,103 @@
+"""The planted faults still fit the shaders, and the tool's verdicts can be trusted."""
+
+import importlib
+import shutil
+from dataclasses import replace
+
+import pytest
+from edited_shaders import ROOT, copy_shaders
+from support import DISCRETE
+
+from vknorm.testing._selection import select
+
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(ROOT / "tools")
+    tool = importlib.import_module("plant_faults")
+
+FAULTS = {fault.name: fault for fault in tool.FAULTS}
+HARMLESS = tool.Fault("harmless", "coefficients.comp", "index >= p.end", "p.end <= index", "coeff")
+
+
+@pytest.fixture(autouse=True)
+def importable_in_the_child(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    shutil.copytree(ROOT / "shaders", folder / "clean")
+    tool.compiler.compile_folder(folder / "clean", folder / "spirv")
+    return folder
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_matches_its_shader_once(name):
+    fault = FAULTS[name]
+    assert (ROOT / "shaders" / fault.file).read_text().count(fault.old) == 1
+    assert fault.new != fault.old
+
+
+def test_every_filter_matches_a_case():
+    assert select([fault.first for fault in tool.FAULTS], target=DISCRETE)[0]
+
+
+def test_every_shader_file_has_a_fault_that_must_be_caught():
+    seen = [fault for fault in tool.FAULTS if not fault.unseen]
+    files = {path.name for kind in ("comp", "glsl") for path in tool.SHADERS.glob(f"*.{kind}")}
+    assert {fault.file for fault in seen} == files
+    assert len(seen) >= 25
+    assert len(FAULTS) == len(tool.FAULTS)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "shared_first_barrier",
+        "scale_shift_tail",
+        "eps_outside_root",
+        "mean_of_squares",
+        "lrn_planar_shifted_window",
+        "copy_overruns",
+    ],
+)
+def test_a_fault_is_caught(name, work, device):
+    verdict, evidence = tool.try_fault(FAULTS[name], [str(device.info.index)], work)
+    assert verdict == "caught", evidence
+    assert "raised" not in evidence and "the driver" not in evidence
+
+
+def test_a_fault_that_cannot_be_planted_is_not_caught(work, device):
+    devices = [str(device.info.index)]
+    assert tool.try_fault(replace(HARMLESS, old="absent"), devices, work) == (
+        "ERROR",
+        "'absent' occurs 0 times in coefficients.comp, and must occur once",
+    )
+    verdict, evidence = tool.try_fault(replace(HARMLESS, new="nonsense"), devices, work)
+    assert verdict == "ERROR"
+    assert evidence.endswith("'nonsense' : undeclared identifier")
+
+
+def test_a_case_that_fails_anyway_catches_nothing(tmp_path, device):
+    tool.plant(FAULTS["coefficients_of_wrong_group"], copy_shaders(tmp_path / "clean"))
+    tool.compiler.compile_folder(tmp_path / "clean", tmp_path / "spirv")
+    name = "coefficients-float32-37x8-offset-default"
+    verdict = tool.try_fault(replace(HARMLESS, first=name), [str(device.info.index)], tmp_path)
+    assert verdict == ("ERROR", f"{name} fails without the fault")
+
+
+def test_only_a_survivor_with_no_reason_fails_the_tool(work, device, monkeypatch, capsys):
+    def reuse(source, target):
+        shutil.copytree(work / "spirv", target)
+
+    monkeypatch.setattr(tool.compiler, "compile_folder", reuse)
+    explained = replace(HARMLESS, name="explained", unseen="it is no fault")
+    monkeypatch.setattr(tool, "FAULTS", (HARMLESS, explained))
+    options = ["--device", str(device.info.index)]
+    assert (tool.main([*options, "explained"]), tool.main([*options, "harmless"])) == (0, 1)
+    assert capsys.readouterr().out == (
+        "unseen   explained (coefficients.comp): it is no fault\n"
+        "0 caught, 1 that these drivers cannot show, 0 unexplained\n"
+        "SURVIVED harmless (coefficients.comp): no case fails\n"
+        "0 caught, 0 that these drivers cannot show, 1 unexplained\n"
+    )

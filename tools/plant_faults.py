@@ -1,0 +1,170 @@
+"""Show that `vknorm check` can fail: plant faults in a copy of shaders/, one at a time.
+
+The exit status is 1 if a fault survives that has no stated reason to, or cannot be planted.
+"""
+
+import argparse
+import multiprocessing
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from shader_faults import FAULTS, Fault
+
+import vknorm
+from vknorm._shaders import compiler
+from vknorm._shaders.library import Library, using
+from vknorm.testing._runner import run_case
+from vknorm.testing._selection import select, shaders_of
+
+SHADERS = Path(__file__).resolve().parent.parent / "shaders"
+DEVICES = ("swiftshader", "llvmpipe")
+_PATIENCE = 120  # seconds for one case, after which the fault has hung the driver
+
+
+class Planted(Library):
+    """The clean shaders, but for those that include the faulty file. These compile when needed."""
+
+    def __init__(self, clean: Path, source: Path, file: str) -> None:
+        super().__init__(clean)
+        self._codes = compiler.codes(source)
+        self._source = source
+        self.touched = {
+            name for name in self.names if file in included(source, f"{name.split('.')[0]}.comp")
+        }
+
+    def _read(self, name: str) -> bytes:
+        if name not in self.touched:
+            return super()._read(name)
+        return compiler.compile_variant(self._source, name, self._source).read_bytes()
+
+
+def included(source: Path, file: str) -> set[str]:
+    """Name `file` and all that it includes."""
+    names = re.findall(r'^#include "(.+)"', (source / file).read_text("utf-8"), re.M)
+    return {file}.union(*(included(source, name) for name in names))
+
+
+def plant(fault: Fault, source: Path) -> None:
+    path = source / fault.file
+    text = path.read_text("utf-8")
+    if (count := text.count(fault.old)) != 1:
+        raise ValueError(f"{fault.old!r} occurs {count} times in {fault.file}, and must occur once")
+    path.write_text(text.replace(fault.old, fault.new), "utf-8")
+
+
+def _hunt(fault: Fault, selector: str, work: Path, pipe: Connection) -> None:
+    """In a process of its own, since a fault may crash the driver: send (event, text) pairs."""
+    try:
+        for event in _events(fault, selector, work):
+            pipe.send(event)
+    except Exception as error:
+        pipe.send(("error", str(error)))
+
+
+def _events(fault: Fault, selector: str, work: Path) -> Iterator[tuple[str, str]]:
+    clean, planted = Library(work / "spirv"), Planted(work / "spirv", work / "planted", fault.file)
+    with vknorm.Device(selector) as faulty, vknorm.Device(selector) as sound:
+        target = faulty._target
+        with using(clean):
+            aimed = select([fault.first], target=target)[0]
+        for case in dict.fromkeys(aimed if fault.unseen else [*aimed, *select([])[0]]):
+            with using(clean):
+                shaders = shaders_of(case, target) & planted.touched
+            # Compiling here keeps a fault that does not compile from counting as caught.
+            same = [planted[name].code == clean[name].code for name in shaders]
+            if all(same):
+                continue
+            yield "running", case.name
+            with using(planted):
+                problem = run_case(faulty, case).problem
+            if problem:
+                yield "verifying", case.name
+                with using(clean):
+                    if run_case(sound, case).problem:
+                        yield "error", f"{case.name} fails without the fault"
+                yield "caught", f"{case.name}: {problem}"
+    yield "survived", ""
+
+
+def hunt(fault: Fault, selector: str, work: Path) -> str | None:
+    """Say how the cases catch the planted fault on one device, or return None if they do not."""
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    process = context.Process(target=_hunt, args=(fault, selector, work, writer))
+    process.start()
+    writer.close()
+    event, text, ending = "starting", "", "hung"
+    try:
+        while event not in ("caught", "survived", "error") and reader.poll(_PATIENCE):
+            event, text = reader.recv()
+    except EOFError:
+        ending = "crashed"
+    finally:
+        process.kill()
+        process.join()
+        reader.close()
+    if event == "running":
+        return f"{text}: the driver {ending}"
+    if event not in ("caught", "survived"):
+        raise ValueError(text if event == "error" else f"the process {ending} while {event} {text}")
+    return text or None
+
+
+def try_fault(fault: Fault, devices: Sequence[str], work: Path) -> tuple[str, str]:
+    """Return the verdict and its evidence."""
+    shutil.rmtree(work / "planted", ignore_errors=True)
+    shutil.copytree(work / "clean", work / "planted")
+    try:
+        plant(fault, work / "planted")
+        for device in devices:
+            if evidence := hunt(fault, device, work):
+                return "caught", f"on {device} by {evidence}"
+    except ValueError as error:
+        return "ERROR", str(error)
+    return ("unseen", fault.unseen) if fault.unseen else ("SURVIVED", "no case fails")
+
+
+def try_faults(faults: Sequence[Fault], devices: Sequence[str]) -> int:
+    for device in devices:
+        vknorm.Device(device).close()
+    verdicts = []
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        shutil.copytree(SHADERS, work / "clean")
+        compiler.compile_folder(work / "clean", work / "spirv")
+        for fault in faults:
+            verdict, evidence = try_fault(fault, devices, work)
+            verdicts.append(verdict)
+            print(f"{verdict:<8} {fault.name} ({fault.file}): {evidence}", flush=True)
+    caught, unseen = verdicts.count("caught"), verdicts.count("unseen")
+    wrong = len(faults) - caught - unseen
+    print(f"{caught} caught, {unseen} that these drivers cannot show, {wrong} unexplained")
+    return int(wrong > 0)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="of a fault, or of a shader file")
+    parser.add_argument(
+        "--device",
+        action="append",
+        help=f"may be repeated; each gets what survived so far (default: {', '.join(DEVICES)})",
+    )
+    args = parser.parse_args(argv)
+    for name in args.names:
+        if not any(name in (fault.name, fault.file) for fault in FAULTS):
+            parser.error(f"no fault is called {name!r}; tools/shader_faults.py lists them")
+    faults = [f for f in FAULTS if not args.names or {f.name, f.file} & set(args.names)]
+    try:
+        return try_faults(faults, args.device or DEVICES)
+    except (compiler.CompileError, vknorm.Error) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
