@@ -1,0 +1,67 @@
+"""Measure what a call costs the host: queueing, waiting, small NumPy calls and a first result."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+import vknorm
+
+FIRST_RESULT = """
+import time, numpy as np, vknorm
+x = np.ones((2, 320, 16, 16), np.float32)
+vknorm.default_device()
+start = time.perf_counter()
+vknorm.group_norm(x, 32, x[0, :, 0, 0], x[0, :, 0, 0], activation="silu")
+print(time.perf_counter() - start)
+"""
+
+
+def microseconds(call: Callable[[], object], calls: int = 2000) -> float:
+    """The median over several runs of the mean time of a call."""
+    times = []
+    for _ in range(7):
+        vknorm.default_device().synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        times.append((time.perf_counter() - start) / calls)
+    return statistics.median(times) * 1e6
+
+
+def main() -> None:
+    device = vknorm.default_device()
+    random = np.random.default_rng(0)
+    x, weight, bias = (random.standard_normal(n, np.float32) for n in ((1, 64, 8, 8), 64, 64))
+    d, d_weight, d_bias = map(vknorm.asarray, (x, weight, bias))
+
+    def queue(d: vknorm.Array = d) -> vknorm.Array:
+        result: vknorm.Array = vknorm.group_norm(d, 32, d_weight, d_bias, activation="silu")
+        return result
+
+    def wait() -> None:
+        queue()
+        device.synchronize()
+
+    def chain(d: vknorm.Array) -> vknorm.Array:
+        for _ in range(50):
+            d = queue(d)
+        return d
+
+    graph = vknorm.capture(chain, d)
+    print(f"{device.info.name}: group_norm + SiLU with weight and bias, float32 {x.shape}")
+    print(f"queueing a call on Arrays   {microseconds(queue):8.1f} us")
+    print(f"a call on Arrays, waited    {microseconds(wait):8.1f} us")
+    numpy = microseconds(lambda: vknorm.group_norm(x, 32, weight, bias, activation="silu"))
+    print(f"NumPy to NumPy              {numpy:8.1f} us")
+    print(f"queueing a Graph of 50      {microseconds(lambda: graph(d), 8):8.1f} us")
+    # The first process fills the driver's own cache.
+    runs = [float(subprocess.check_output([sys.executable, "-c", FIRST_RESULT])) for _ in range(4)]
+    print(f"first result of a process   {statistics.median(runs[1:]) * 1e3:8.1f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""The benchmark's table, and its stored form."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import vknorm
+from vknorm._bench.measure import Row
+
+FORMAT, VERSION = "vknorm-bench", 1
+
+HEADER = f"{'workload':<24}{'dtype':<10}{'time, us':>11}{'GB/s':>9}{'copy, us':>11}{'copies':>8}"
+
+
+def line(row: Row) -> str:
+    start = f"{row.workload.name:<23} {row.workload.dtype:<10}"
+    if row.status != "ok":
+        return f"{start}{row.status}: {row.reason}"
+    times = (
+        f"{row.microseconds:>11.1f}{row.gigabytes_per_second:>9.1f}{row.copy_microseconds:>11.1f}"
+    )
+    return f"{start}{times}{row.copies:>8.2f}"
+
+
+def summary(rows: Sequence[Row], device: str) -> str:
+    timed = [row for row in rows if row.status == "ok"]
+    if not timed:
+        return f"{device}: nothing was timed"
+    mean = statistics.geometric_mean(row.copies for row in timed)
+    worst = max(timed, key=lambda row: row.copies)
+    return (
+        f"{device}: {mean:.2f} copies, the geometric mean of {len(timed)} of {len(rows)} rows; "
+        f"worst {worst.copies:.2f} ({worst.workload.name}, {worst.workload.dtype})"
+    )
+
+
+def stored(rows: Sequence[Row], info: vknorm.DeviceInfo, profile: str | None) -> dict[str, Any]:
+    """docs/performance.md describes this format."""
+    entries = []
+    for row in rows:
+        entry = {**asdict(row.workload), "status": row.status}
+        if row.status == "ok":
+            names = "microseconds", "copy_microseconds", "copies", "gigabytes_per_second"
+            entry |= {name: round(getattr(row, name), 3) for name in names}
+        else:
+            entry["reason"] = row.reason
+        entries.append(entry)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "vknorm": vknorm.__version__,
+        "device": {"name": info.name, "kind": info.kind, "driver": info.driver},
+        "profile": profile,
+        "rows": entries,
+    }

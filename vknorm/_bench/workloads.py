@@ -1,0 +1,132 @@
+"""What is timed, and its data."""
+
+import csv
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vknorm._host import numpy_dtype
+
+# The table's name for each operation that can be timed -> vknorm's
+FUNCTIONS = {
+    "group_norm": "group_norm",
+    "instance_norm": "instance_norm",
+    "layer_norm": "layer_norm",
+    "rms_norm": "rms_norm",
+    "batch_norm": "batch_norm",
+    "lrn": "local_response_norm",
+}
+LRN_SIZE = 5
+
+# The float64 reference takes seconds beyond this, so larger results are checked in parts.
+_CHECKED_WHOLE = 1 << 22
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`shape` is channels-first, whatever the layout in memory."""
+
+    name: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    layout: str = "NCHW"
+    groups: int = 0
+    activation: str | None = None
+    channel_add: bool = False
+
+    @property
+    def function(self) -> str:
+        return FUNCTIONS[self.op]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
+
+    @property
+    def trailing(self) -> bool:
+        return self.op in ("layer_norm", "rms_norm")
+
+    def arguments(self) -> Arguments:
+        """Make the call's keyword arguments. NHWC data is a channels-first view of such memory."""
+        random, dtype = np.random.default_rng(0), numpy_dtype(self.dtype)
+
+        def normal(shape: int | tuple[int, ...], mean: float, deviation: float) -> NDArray[Any]:
+            values = random.standard_normal(shape, np.float32)
+            values *= deviation
+            values += mean
+            return values.astype(dtype, copy=False)
+
+        if self.layout == "NHWC":
+            batch, channels, *plane = self.shape
+            x = np.moveaxis(normal((batch, *plane, channels), 0.5, 2), -1, 1)
+        else:
+            x = normal(self.shape, 0.5, 2)
+        arguments: Arguments = {"x": x, "activation": self.activation}
+        if self.op == "lrn":
+            return arguments | {"size": LRN_SIZE}
+        channels = self.shape[-1 if self.trailing else 1]
+        arguments["weight"] = normal(channels, 1, 0.1)
+        if self.op != "rms_norm":
+            arguments["bias"] = normal(channels, 0, 0.1)
+        if self.trailing:
+            arguments["normalized_shape"] = channels
+        if self.op == "group_norm":
+            arguments["num_groups"] = self.groups
+        if self.op == "batch_norm":
+            arguments |= {"mean": normal(channels, 0.5, 0.1), "var": normal(channels, 4, 0.1)}
+        if self.channel_add:
+            arguments["pre_bias"] = normal((self.shape[0], channels), 0, 1)
+        return arguments
+
+    def parts(
+        self, arguments: Arguments, y: NDArray[Any]
+    ) -> Iterator[tuple[NDArray[Any], Arguments]]:
+        """Yield (result, arguments) for the whole call, or for its first and last sample or group."""
+        x = arguments["x"]
+        if x.size <= _CHECKED_WHOLE:
+            yield y, arguments
+            return
+        for end in (0, -1):
+            part = dict(arguments)
+            if self.trailing:
+                count = max(_CHECKED_WHOLE // 4 // x.shape[-1], 1)
+                rows = slice(-count, None) if end else slice(count)
+                part["x"], result = (a.reshape(-1, x.shape[-1])[rows] for a in (x, y))
+                yield result, part
+                continue
+            channels = slice(None)
+            if self.op in ("group_norm", "instance_norm") and x[0].size > _CHECKED_WHOLE // 2:
+                width = x.shape[1] // self.groups if self.groups else 1
+                channels = slice(-width, None) if end else slice(width)
+                part |= {name: part[name][channels] for name in ("weight", "bias")}
+                part |= {"num_groups": 1} if self.groups else {}
+            if self.channel_add:
+                part["pre_bias"] = part["pre_bias"][end, channels]
+            part["x"] = x[end, None, channels]
+            yield y[end, None, channels], part
+
+
+def standard_workloads(dtypes: tuple[str, ...] = ("float32", "float16")) -> list[Workload]:
+    table = resources.files(__package__).joinpath("workloads.csv").read_text().splitlines()
+    return [
+        Workload(
+            row["name"],
+            row["op"],
+            tuple(map(int, row["shape"].split("x"))),
+            dtype,
+            row["layout"] or "NCHW",
+            int(row["groups"] or 0),
+            row["activation"] or None,
+            row["channel_add"] == "yes",
+        )
+        for row in csv.DictReader(table)
+        for dtype in dtypes
+    ]

@@ -1,0 +1,95 @@
+"""`vknorm bench`: time the standard workloads, or one shape, beside a copy."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import vknorm
+from vknorm._bench import report
+from vknorm._bench.measure import measure
+from vknorm._bench.workloads import FUNCTIONS, Workload, standard_workloads
+from vknorm._files import replacing
+from vknorm._host import DTYPES
+
+_EXAMPLES = """examples:
+  vknorm bench
+  vknorm bench --filter sd15 --dtype float16 --json times.json
+  vknorm bench --op group_norm --shape 2,320,64,64 --num-groups 32 --activation silu
+"""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "bench",
+        help="time the operations beside a plain copy",
+        description="Check, then time, the tensors of real models or one shape of your own.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--device", help="an index, a kind, or part of a name")
+    parser.add_argument("--profile", help="hold the device to a profile, such as minimum")
+    parser.add_argument("--dtype", choices=DTYPES, help="by default float32 and float16")
+    parser.add_argument(
+        "--filter", metavar="TEXT", help="only workloads whose name or operation has TEXT"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
+    own = parser.add_argument_group("a shape of your own")
+    own.add_argument("--shape", help="channels first, whatever the layout, such as 2,320,64,64")
+    own.add_argument("--op", choices=[*FUNCTIONS, FUNCTIONS["lrn"]], help="by default group_norm")
+    own.add_argument("--layout", type=str.upper, choices=("NCHW", "NHWC"), help="by default NCHW")
+    own.add_argument("--num-groups", type=int, metavar="G", help="for group_norm; by default 32")
+    own.add_argument("--activation", metavar="NAME")
+
+
+def _workloads(args: argparse.Namespace) -> list[Workload]:
+    dtypes = (args.dtype,) if args.dtype else ("float32", "float16")
+    if args.shape is None:
+        if any(
+            value is not None for value in (args.op, args.layout, args.num_groups, args.activation)
+        ):
+            raise ValueError("--op, --layout, --num-groups and --activation go with --shape")
+        text, standard = (args.filter or "").lower(), standard_workloads(dtypes)
+        if chosen := [w for w in standard if any(text in s for s in (w.name, w.op, w.function))]:
+            return chosen
+        names = ", ".join(dict.fromkeys(workload.name for workload in standard))
+        raise ValueError(f"--filter {args.filter} matches no workload; they are {names}")
+
+    if args.filter:
+        raise ValueError(
+            "--filter chooses among the standard workloads, so it cannot go with --shape"
+        )
+    if not re.fullmatch(r"[1-9]\d*([,x] ?[1-9]\d*)+", args.shape):
+        raise ValueError(
+            f"--shape must be two or more lengths, such as 2,320,64,64; got {args.shape}"
+        )
+    shape = tuple(int(length) for length in re.split("[,x]", args.shape))
+    op = "lrn" if args.op == FUNCTIONS["lrn"] else args.op or "group_norm"
+    if args.num_groups is not None and op != "group_norm":
+        raise ValueError(f"--num-groups goes with group_norm, not {op}")
+    groups = (32 if args.num_groups is None else args.num_groups) if op == "group_norm" else 0
+    name, layout = "x".join(map(str, shape)), args.layout or "NCHW"
+    return [Workload(name, op, shape, dtype, layout, groups, args.activation) for dtype in dtypes]
+
+
+def run(args: argparse.Namespace) -> int:
+    workloads, rows = _workloads(args), []
+    # The file is opened first, so that a bad path does not cost a whole run.
+    output = replacing(args.json) if args.json else contextlib.nullcontext()
+    with output as file, vknorm.Device(args.device, profile=args.profile) as device:
+        print(f"{device.info.name} ({device.info.driver})\n{'':<8}{report.HEADER}", flush=True)
+        for number, workload in enumerate(workloads, 1):
+            progress = f"{number}/{len(workloads)}".ljust(8)
+            if sys.stdout.isatty():
+                print(f"{progress}{workload.name}", end="\r", flush=True)
+            rows.append(measure(workload, device))
+            print(progress + report.line(rows[-1]), flush=True)
+        print(report.summary(rows, device.info.name))
+        if file:
+            profile = args.profile or os.environ.get("VKNORM_PROFILE") or None
+            file.write(json.dumps(report.stored(rows, device.info, profile), indent=1).encode())
+    return int(any(row.status == "failed" for row in rows))
