@@ -1,4 +1,4 @@
-// The fused activations. NaN stays NaN, which min and max do not promise.
+// The fused activations. NaN stays NaN.
 // Needs p.activation_a and p.activation_b.
 
 layout(constant_id = 3) const uint ACTIVATION = IDENTITY;
@@ -8,31 +8,27 @@ const float LOG2_E = 1.4426950408889634;
 const float MAX_EXPONENT = 120.0;
 
 // 1 / (1 + 2^t)
-vec4 logistic(vec4 t) { return 1.0 / (1.0 + exp2(clamp(t, -MAX_EXPONENT, MAX_EXPONENT))); }
+vec4 logistic(vec4 t) { return 1.0 / (1.0 + exp2(min(t, MAX_EXPONENT))); }
 
-// The normal distribution's tail by Abramowitz and Stegun's 7.1.26: within 1e-7.
+// gelu(x) = max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. The polynomial is a
+// minimax fit of log2 Q on [0, 6], which keeps the result within 6e-7 of the exact one.
 vec4 gelu(vec4 x) {
-    vec4 size = min(abs(x), 12.0);
-    vec4 t = 1.0 / (1.0 + 0.2316418883 * size);
-    vec4 series = (((0.5307027145 * t - 0.7265760135) * t + 0.7107068705) * t - 0.142248368) * t
-                + 0.127414796;
-    vec4 tail = size * series * t * exp2(size * size * (-0.5 * LOG2_E));
-    return mix(x, vec4(0), lessThan(x, vec4(0))) - tail;
+    vec4 a = min(abs(x), 6.0);
+    vec4 power = (((-0.000488117307 * a + 0.00719880564) * a - 0.0521468025) * a - 0.459595712) * a
+               - 1.15100058;
+    return positive_part(x) - a * exp2(power * a - 1.0);
 }
 
 vec4 activate(vec4 x) {
-    if (ACTIVATION == RELU) x = mix(x, vec4(0), lessThan(x, vec4(0)));
+    if (ACTIVATION == RELU) x = positive_part(x);
     if (ACTIVATION == SILU) x *= logistic(x * -LOG2_E);
     if (ACTIVATION == GELU) x = gelu(x);
     if (ACTIVATION == GELU_TANH) x *= logistic(x * (-2.302208198 - 0.1029432396 * x * x));
-    if (ACTIVATION == SIGMOID) x = mix(logistic(x * -LOG2_E), x, isnan(x));
-    if (ACTIVATION == TANH) x = mix(2.0 * logistic(x * (-2.0 * LOG2_E)) - 1.0, x, isnan(x));
+    if (ACTIVATION == SIGMOID) x = mix(logistic(x * -LOG2_E), x, is_nan(x));
+    if (ACTIVATION == TANH) x = mix(2.0 * logistic(x * (-2.0 * LOG2_E)) - 1.0, x, is_nan(x));
     if (ACTIVATION == HARDSWISH) x *= clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);
     if (ACTIVATION == LEAKY_RELU) x = mix(x, x * p.activation_a, lessThan(x, vec4(0)));
-    if (ACTIVATION == CLIP) {
-        x = mix(x, vec4(p.activation_a), lessThan(x, vec4(p.activation_a)));
-        x = mix(x, vec4(p.activation_b), greaterThan(x, vec4(p.activation_b)));
-    }
+    if (ACTIVATION == CLIP) x = mix(clamp(x, p.activation_a, p.activation_b), x, is_nan(x));
     return x;
 }
 

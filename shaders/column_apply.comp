@@ -4,78 +4,65 @@
 // MEASURE, from a first reading of the tile, which then holds whole groups.
 #define APPLIES
 #include "common.glsl"
+layout(constant_id = 32) const bool MEASURE = false;
+layout(constant_id = 33) const bool MERGE = false;
 #include "columns.glsl"
 STATS_INPUT(stats, 3)
+PER_CHANNEL(weight, WEIGHT_TYPE, 1)
+PER_CHANNEL(bias, BIAS_TYPE, 0)
 
-layout(constant_id = 32) const bool MEASURE = false;
-
-uint first_part(Tile t, uint place) {
-    return (t.batch * p.width + t.column + place) / p.group_width * p.parts;
+uint group_of(Tile t, uint cell) {
+    return (t.batch * p.width + t.column + cell * p.cell_width) / p.group_width;
 }
 
-// (mean, scale, bias) for one column of the tile
-vec3 coefficients(Tile t, uint place, Stat stat) {
-    float scale = inverse_scale(stat, p.eps);
-    if (WEIGHT_TYPE != ABSENT) scale *= CHANNEL_VALUE(weight, t, place);
-    return vec3(stat.high, scale, BIAS_TYPE != ABSENT ? CHANNEL_VALUE(bias, t, place) : 0);
-}
+vec2 mean_and_scale(Stat stat) { return vec2(stat.high, inverse_scale(stat, p.eps)); }
 
-#ifdef SERIAL
-vec3 lane_coefficients(Tile t, uint i) {
-    return coefficients(t, i, MEASURE ? lanes[i] : load_stats(first_part(t, i)));
-}
-#else
-// Each column's coefficients are worked out once, and shared by all the rows of a sweep.
-void share_coefficients(Tile t, Pack pre_bias) {
-    if (MEASURE) {
-        measure_cells(t, pre_bias);
-    } else {
-        Stat mine = NOTHING;
-        if (CELL * p.cell_width < t.columns) {
-            uint first = first_part(t, CELL * p.cell_width);
-            for (uint i = HELPER; i < p.parts; i += p.helpers) mine = merged(mine, load_stats(first + i));
-        }
-        merge_helpers(mine);
-    }
-    vec3 made[WIDTH];
-    [[unroll]] for (uint i = 0; i < WIDTH; i++) {
-        uint place = INVOCATION + i * WORKGROUP;
-        if (place < t.columns) made[i] = coefficients(t, place, board[place / p.cell_width * p.helpers]);
-    }
+#ifndef SERIAL
+Stat part(uint index) { return MEASURE ? board[index] : load_stats(index); }
+#define PARTS part
+#include "team_merge.glsl"
+
+shared vec2 cells[WORKGROUP / TEAM];
+
+void share_cells(Tile t, Pack pre_bias) {
+    uint cell = my_cell(t), count = MEASURE ? post_runs(t, pre_bias) : p.parts;
+    Stat stat = merge_parts((MEASURE ? cell : group_of(t, cell)) * count, count);
+    if (MEMBER == 0) cells[TEAM_NUMBER] = mean_and_scale(stat);
     barrier();
-    [[unroll]] for (uint i = 0; i < WIDTH; i++) {
-        uint place = INVOCATION + i * WORKGROUP;
-        if (place < t.columns) board[place] = Stat(made[i].x, made[i].y, made[i].z, 0);
-    }
-    barrier();
-}
-
-vec3 lane_coefficients(Tile t, uint i) {
-    Stat fields = board[place_of(t, i)];
-    return vec3(fields.count, fields.high, fields.low);
 }
 #endif
+
+vec2 for_run(Tile t, uint r) {
+#ifdef SERIAL
+    if (MEASURE) return mean_and_scale(measured[r]);
+#else
+    if (MEASURE || MERGE) return cells[runs[r].x];
+#endif
+    return mean_and_scale(load_stats(group_of(t, runs[r].x)));
+}
 
 void main() {
 #ifdef SERIAL
-    if (UNIT >= p.end) return;
+    if (TILE >= p.end) return;
 #endif
     Tile t = my_tile();
-    Pack pre_bias = my_pre_bias(t);
-    // The first loads are under way while the partials merge.
-    if (!MEASURE) hold(t, t.index, pre_bias);
+    find_runs(t);
+    Pack pre_bias = my_pre_bias(t), scale = my_weight(t), bias = my_bias(t), mean = splat(0);
+    // The first loads are under way while the statistics arrive.
+    if (!MEASURE && t.index < t.end) hold(t, t.index, pre_bias);
 #ifdef SERIAL
-    if (MEASURE) measure_lanes(t, pre_bias);
+    if (MEASURE) measure_runs(t, pre_bias);
 #else
-    share_coefficients(t, pre_bias);
+    if (MEASURE || MERGE) share_cells(t, pre_bias);
 #endif
+    if (t.index >= t.end) return;
 
-    Pack mean = splat(0), scale = splat(0), bias = splat(0);
-    [[unroll]] for (uint i = 0; i < WIDTH; i++) {
-        vec3 lane = lane_coefficients(t, i);
-        LANE(mean, i) = lane.x;
-        LANE(scale, i) = lane.y;
-        LANE(bias, i) = lane.z;
+    [[unroll]] for (uint r = 0; r < RUNS; r++) {
+        vec2 run = for_run(t, r);
+        [[unroll]] for (uint i = r * RUN; i < (r + 1) * RUN; i++) {
+            LANE(mean, i) = run.x;
+            LANE(scale, i) *= run.y;
+        }
     }
     for (uint index = t.index; index < t.end; index += PACKS * t.step) {
         if (MEASURE || index != t.index) hold(t, index, pre_bias);

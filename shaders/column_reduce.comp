@@ -3,25 +3,31 @@
 // Reads channels-last x and writes one partial for each cell of each slab; a group's partials are
 // neighbours. One workgroup to a tile, or one invocation when serial.
 #include "common.glsl"
+const bool MEASURE = true;
 #include "columns.glsl"
 #define STATS_SLOT 3
 #define VAR_SLOT 1
 #include "publish.glsl"
+#ifndef SERIAL
+#define PARTS(index) board[index]
+#include "team_merge.glsl"
+#endif
 
-void publish_cell(Tile t, uint place, Stat stat) {
-    publish((t.batch * p.width + t.column + place) / p.cell_width * p.slabs + t.slab, stat);
+void publish_cell(Tile t, uint cell, Stat stat) {
+    publish(((t.batch * p.width + t.column) / p.cell_width + cell) * p.slabs + t.slab, stat);
 }
 
 void main() {
 #ifdef SERIAL
-    if (UNIT >= p.end) return;
+    if (TILE >= p.end) return;
     Tile t = my_tile();
-    measure_lanes(t, my_pre_bias(t));
-    [[unroll]] for (uint i = 0; i < WIDTH; i++) publish_cell(t, i, lanes[i]);
+    measure_runs(t, my_pre_bias(t));
+    [[unroll]] for (uint r = 0; r < RUNS; r++) publish_cell(t, r, measured[r]);
 #else
     Tile t = my_tile();
-    measure_cells(t, my_pre_bias(t));
-    if (HELPER == 0 && CELL * p.cell_width < t.columns)
-        publish_cell(t, CELL * p.cell_width, board[INVOCATION]);
+    find_runs(t);
+    uint count = post_runs(t, my_pre_bias(t)), cell = my_cell(t);
+    Stat stat = merge_parts(cell * count, count);
+    if (MEMBER == 0 && cell == TEAM_NUMBER) publish_cell(t, cell, stat);
 #endif
 }

@@ -7,8 +7,7 @@ layout(push_constant) uniform Push {
     uint first, end;
     uint height, width, group_width, plane;
     uint tiles, tile_width, slabs, slab_rows, sweep_rows;
-    uint cell_width;  // columns of a group that merge within a tile
-    uint helpers;  // invocations that merge one cell; a power of two
+    uint cell_width;  // neighbouring columns of a group that one team merges
     uint parts, sample_rows, samples, period;
     uint x_at, residual_at, pre_bias_at, pre_bias_pitch, stats_at;
 #ifdef APPLIES
@@ -21,28 +20,34 @@ layout(push_constant) uniform Push {
 
 #include "operands.glsl"
 #include "stat.glsl"
+#include "team.glsl"
 
 layout(constant_id = 16) const uint PACKS = 1;  // rows that an invocation loads at once
+layout(constant_id = 20) const uint CHANNELS = ANY_CHANNELS;
 layout(constant_id = 22) const bool BACKWARDS = false;
+// A pack is RUNS runs of RUN lanes, each of which lies within one cell.
+layout(constant_id = 24) const uint RUN = 1;
+const uint RUNS = WIDTH / RUN;
+#include "welford.glsl"
 
 #ifdef SERIAL
-#define INVOCATION 0u
-#define UNIT (p.first + gl_GlobalInvocationID.x)
+#define TILE (p.first + gl_GlobalInvocationID.x)
+#define SEAT 0u
 #else
-#define INVOCATION gl_LocalInvocationIndex
-#define UNIT (p.first + gl_WorkGroupID.x)
+#define TILE (p.first + gl_WorkGroupID.x)
+#define SEAT INVOCATION
 #endif
 
 struct Tile {
     uint batch, sample_index, slab;
     uint column, columns;  // the tile's first column, and how many it has
-    uint place;  // of this invocation's first column, within the tile
+    uint row, place;  // of this invocation's first element, within the sweep and the tile
     uint index, end, step;  // this invocation's first pack, the slab's end, and a sweep
 };
 
 Tile my_tile() {
     Tile t;
-    uint unit = BACKWARDS ? p.first + (p.end - 1 - UNIT) : UNIT;
+    uint unit = BACKWARDS ? p.first + (p.end - 1 - TILE) : TILE;
     uint strip = unit / p.tiles;
     t.batch = strip / p.slabs;
     t.slab = strip - t.batch * p.slabs;
@@ -50,98 +55,84 @@ Tile my_tile() {
     t.column = (unit - strip * p.tiles) * p.tile_width;
     t.columns = min(p.tile_width, p.width - t.column);
 
-    uint row = INVOCATION * WIDTH / p.tile_width, top = t.slab * p.slab_rows;
-    t.place = INVOCATION * WIDTH - row * p.tile_width;
-    t.index = (t.batch * p.height + top + row) * p.width + t.column + t.place;
+    uint top = t.slab * p.slab_rows;
+    t.row = SEAT * WIDTH / p.tile_width;
+    t.place = SEAT * WIDTH - t.row * p.tile_width;
+    t.index = (t.batch * p.height + top + t.row) * p.width + t.column + t.place;
     t.end = (t.batch * p.height + min(top + p.slab_rows, p.height)) * p.width;
-    if (row >= p.sweep_rows || t.place >= t.columns) t.end = 0;
+    if (t.row >= p.sweep_rows || t.place >= t.columns) t.end = 0;
     t.step = p.sweep_rows * p.width;
     return t;
 }
 
-// Where lane i of this invocation's packs lies in the tile. In a tile of whole rows, a pack may
-// run on into the next row.
-uint place_of(Tile t, uint i) {
-    uint place = t.place + i;
-    return place < p.tile_width ? place : place % p.tile_width;
-}
+// For each run of this invocation's packs: its cell, and its number among that cell's runs in a
+// sweep. In a tile of whole rows, a pack may carry on into the next row.
+uvec2 runs[RUNS];
 
-#define CHANNEL_VALUE(name, t, place) \
-    load_##name(t.sample_index * p.name##_pitch + (t.column + place) / p.plane, 1)[0].x
-
-Pack my_pre_bias(Tile t) {
-    Pack values = splat(0);
-    if (PRE_BIAS_TYPE != ABSENT && t.end != 0) {
-        [[unroll]] for (uint i = 0; i < WIDTH; i++)
-            LANE(values, i) = CHANNEL_VALUE(pre_bias, t, place_of(t, i));
+void find_runs(Tile t) {
+    uint cell = t.place / p.cell_width, within = t.place - cell * p.cell_width, row = t.row;
+    [[unroll]] for (uint r = 0; r < RUNS; r++) {
+        runs[r] = uvec2(cell, (row * p.cell_width + within) / RUN);
+        within += RUN;
+        if (within == p.cell_width) within = 0, cell++;
+        if (cell * p.cell_width == p.tile_width) cell = 0, row++;
     }
-    return values;
 }
+
+// Declares `Pack my_<name>(tile)`: the per-channel values of this invocation's columns.
+#define PER_CHANNEL(name, type, otherwise) \
+    Pack my_##name(Tile t) { \
+        Pack values = splat(otherwise); \
+        if (type == ABSENT || t.end == 0) return values; \
+        uint first = t.sample_index * p.name##_pitch; \
+        if (CHANNELS == ALIGNED_CHANNELS) return load_##name(first + t.column + t.place, WIDTH); \
+        [[unroll]] for (uint i = 0; i < WIDTH; i++) { \
+            uint column = t.column + (t.place + i) % p.tile_width; \
+            LANE(values, i) = load_##name(first + column / p.plane, 1)[0].x; \
+        } \
+        return values; \
+    }
+
+PER_CHANNEL(pre_bias, PRE_BIAS_TYPE, 0)
 
 Pack held[PACKS];
 
+// Past the slab's end this loads the first row again, so that no load waits on a condition.
 void hold(Tile t, uint index, Pack pre_bias) {
-    [[unroll]] for (uint k = 0; k < PACKS; k++)
-        if (index + k * t.step < t.end) {
-            held[k] = load_input(index + k * t.step, WIDTH);
-            if (PRE_BIAS_TYPE != ABSENT) held[k] = plus(held[k], pre_bias);
-        }
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint at = index + k * t.step;
+        held[k] = load_input(at < t.end ? at : index, WIDTH);
+        if (PRE_BIAS_TYPE != ABSENT) held[k] = plus(held[k], pre_bias);
+    }
 }
 
-Stat lanes[WIDTH];
+Stat measured[RUNS];
 
-// Fills `lanes` by Welford's update, on values taken about each column's first.
-void measure_lanes(Tile t, Pack pre_bias) {
-    Pack origin = splat(0), mean = splat(0), squares = splat(0);
-    float count = 0;
+void measure_runs(Tile t, Pack pre_bias) {
+    Lanes lanes = no_lanes(splat(0));
     for (uint index = t.index; index < t.end; index += PACKS * t.step) {
         hold(t, index, pre_bias);
-        if (CENTRED && index == t.index) origin = held[0];
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (index + k * t.step < t.end) {
-                count += 1;
-                if (CENTRED) {
-                    Pack value = centred(held[k], origin), d = value - mean;
-                    mean += d * (1.0 / count);
-                    squares += times(d, value - mean);
-                } else {
-                    squares += deviation(held[k]);
-                }
-            }
+        if (index == t.index) lanes = no_lanes(held[0]);
+        [[unroll]] for (uint k = 0; k < PACKS; k++) take(lanes, held[k], float(index + k * t.step < t.end));
+        settle(lanes);
     }
-    [[unroll]] for (uint i = 0; i < WIDTH; i++)
-        lanes[i] = settled(Stat(count, LANE(origin, i), LANE(mean, i), LANE(squares, i) / max(count, 1)));
+    [[unroll]] for (uint r = 0; r < RUNS; r++) measured[r] = run_of(lanes, r * RUN);
 }
 
 #ifndef SERIAL
-shared Stat board[WORKGROUP * WIDTH];
+// Team c merges cell c. Teams beyond the last cell merge that one again, to no effect.
+uint my_cell(Tile t) { return min(TEAM_NUMBER, t.columns / p.cell_width - 1); }
 
-#define CELL (INVOCATION / p.helpers)
-#define HELPER (INVOCATION & (p.helpers - 1))
+shared Stat board[MEASURE ? WORKGROUP * RUNS : 1];
 
-// Merges what each cell's helpers hold into board[cell * p.helpers].
-void merge_helpers(Stat mine) {
-    board[INVOCATION] = mine;
-    barrier();
-    for (uint step = p.helpers / 2; step > 0; step /= 2) {
-        if (HELPER < step) board[INVOCATION] = mine = merged(mine, board[INVOCATION + step]);
-        barrier();
-    }
-}
-
-// Leaves the statistics of the tile's cells as merge_helpers does.
-void measure_cells(Tile t, Pack pre_bias) {
-    measure_lanes(t, pre_bias);
-    [[unroll]] for (uint i = 0; i < WIDTH; i++) board[INVOCATION * WIDTH + i] = lanes[i];
-    barrier();
-    Stat mine = NOTHING;
-    if (CELL * p.cell_width < t.columns) {
-        for (uint i = HELPER; i < p.sweep_rows * p.cell_width; i += p.helpers) {
-            uint row = i / p.cell_width;
-            mine = merged(mine, board[row * p.tile_width + (CELL - row) * p.cell_width + i]);
-        }
+// Puts each cell's runs next to each other on the board, and returns how many a cell has.
+uint post_runs(Tile t, Pack pre_bias) {
+    uint count = p.sweep_rows * p.cell_width / RUN;
+    measure_runs(t, pre_bias);
+    if (t.row < p.sweep_rows) {
+        [[unroll]] for (uint r = 0; r < RUNS; r++) board[runs[r].x * count + runs[r].y] = measured[r];
     }
     barrier();
-    merge_helpers(mine);
+    return count;
 }
 #endif

@@ -1,5 +1,5 @@
 // What the LRN passes share. Each sums its window afresh, because subtracting the square that
-// leaves goes wrong after an outlier. Needs p.k, p.alpha (for one term of the sum) and p.beta.
+// leaves goes wrong after an outlier. Needs p.elements, p.k, p.beta and p.alpha (for one term).
 
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
@@ -10,7 +10,8 @@ OUTPUT(y, 1, Y_TYPE)
 
 vec4 response(vec4 x, vec4 squares) {
     vec4 base = p.k + p.alpha * squares;
-    if (POWER == ANY_POWER) return x * exp2(-p.beta * log2(base));
+    // Software drivers' log2 makes a number of NaN.
+    if (POWER == ANY_POWER) return mix(x * exp2(-p.beta * log2(base)), base, is_nan(base));
     vec4 root = inversesqrt(base);
     return POWER == ONE_HALF ? x * root : x * root * inversesqrt(base * root);
 }
@@ -19,4 +20,16 @@ Pack response(Pack x, Pack squares) {
     x[0] = response(x[0], squares[0]);
     if (WIDTH == 8) x[1] = response(x[1], squares[1]);
     return activate(x);
+}
+
+// Stores what lies within the tensor. Only if `ragged` can its end fall inside a pack.
+void store_clipped(uint index, Pack y, bool ragged) {
+    if (index + WIDTH <= p.elements) {
+        store_y(index, y, WIDTH);
+    } else if (ragged) {
+        for (; index < p.elements; index++) {
+            store_y(index, y, 1);
+            y = Pack(y[0].yzw, y[1].x, y[1].yzw, 0);
+        }
+    }
 }

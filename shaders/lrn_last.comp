@@ -45,10 +45,5 @@ void main() {
         }
         LANE(squares, i) = sum;
     }
-    Pack y = response(x, squares);
-    if (!RAGGED || index + WIDTH <= p.elements) {
-        store_y(index, y, WIDTH);
-    } else {
-        for (uint i = 0; index + i < p.elements; i++) store_y(index + i, splat(LANE(y, i)), 1);
-    }
+    store_clipped(index, response(x, squares), RAGGED);
 }

@@ -46,7 +46,5 @@ void main() {
     if (unit >= p.end) return;
     uint index = 2 * unit, second = min(index + 1, p.elements - 1);
     Pack squares = Pack(window_squares(index), window_squares(second), 0, 0, vec4(0));
-    Pack y = response(load_x(index, 2), squares);
-    if (second > index) store_y(index, y, 2);
-    else store_y(index, y, 1);
+    store_clipped(index, response(load_x(index, 2), squares), true);
 }

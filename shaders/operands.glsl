@@ -38,6 +38,3 @@ OUTPUT(sum, 7, SUM_TYPE)
 #else
 #define KEEP_SUM(index, s, width)
 #endif
-
-// Must round as in every other pass, so that they all see the same sum.
-Pack plus(Pack a, Pack b) { return centred(a, -b); }

@@ -4,8 +4,8 @@
 #define Pack mat2x4
 
 layout(constant_id = 1) const uint WIDTH = 1;
-// For drivers whose packHalf2x16 truncates (AMD).
-layout(constant_id = 2) const bool ROUND_HALVES = false;
+// For drivers whose packHalf2x16 truncates (AMD), or mangles what overflows (SwiftShader).
+layout(constant_id = 2) const bool CAREFUL_HALVES = false;
 
 Pack splat(float value) { return Pack(vec4(value), vec4(value)); }
 Pack times(Pack a, Pack b) { return Pack(a[0] * b[0], a[1] * b[1]); }
@@ -17,11 +17,22 @@ Pack centred(Pack a, Pack mean) {
     return Pack(low, high);
 }
 
+Pack plus(Pack a, Pack b) { return centred(a, -b); }
+
+// These look at bits, because compilers turn comparisons into min and max, which drop NaN.
+bvec4 is_nan(vec4 x) { return greaterThan(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
+vec4 positive_part(vec4 x) {
+    const int MINUS_INFINITY = int(0xff800000u);
+    return mix(x, vec4(0), lessThanEqual(floatBitsToInt(x), ivec4(MINUS_INFINITY)));
+}
+
 float total(Pack a) {
     if (WIDTH == 8) a[0] += a[1];
     if (WIDTH >= 4) a[0].xy += a[0].zw;
     return WIDTH >= 2 ? a[0].x + a[0].y : a[0].x;
 }
+
+float only_if(bool wanted, float value) { return wanted ? value : 0; }
 
 #define LANE(pack, i) pack[(i) >> 2][(i) & 3]
 
@@ -30,13 +41,27 @@ vec2 widen(uint word, uint type) {
     return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
+// Rounds to nearest, ties to even.
 uint narrow(vec2 pair, uint type) {
-    if (type == FLOAT16 && !ROUND_HALVES) return packHalf2x16(pair);
-    uint dropped = type == FLOAT16 ? 13 : 16;
-    uvec2 bits = floatBitsToUint(pair);
-    bits += (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1);
-    bits = mix(bits >> dropped << dropped, uvec2(0x7fc00000u), isnan(pair));
-    return type == FLOAT16 ? packHalf2x16(uintBitsToFloat(bits)) : bits.x >> 16 | bits.y;
+    uint word;
+    if (type == FLOAT16 && !CAREFUL_HALVES) {
+        word = packHalf2x16(pair);
+    } else {
+        uint dropped = type == FLOAT16 ? 13 : 16;
+        uvec2 bits = floatBitsToUint(pair), special = uvec2(0);
+        bvec2 nan = is_nan(pair.xyxy).xy;
+        bits = (bits + (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped << dropped;
+        if (type == FLOAT16) {
+            bvec2 beyond = greaterThanEqual(floatBitsToUint(pair) << 1, uvec2(floatBitsToUint(65520.0) << 1));
+            special = mix(special, mix(bits >> 16 & 0x8000u | 0x7c00u, uvec2(0x7e00u), nan), beyond);
+            word = packHalf2x16(uintBitsToFloat(mix(bits, uvec2(0), beyond)));
+        } else {
+            special = mix(bits >> 16, uvec2(0x7fc0u), nan);
+            word = 0;
+        }
+        word |= special.x | special.y << 16;
+    }
+    return word;
 }
 
 // One binding seen as words, pairs and quads of words.

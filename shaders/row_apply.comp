@@ -1,7 +1,7 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
 // Normalizes a segment of a row, one to a team. The statistics come from the group's partials or,
-// with MEASURE, from a first reading of the segment, which is then the whole group.
+// with MEASURE, from a first reading of the whole row, which is then the group.
 #define APPLIES
 #include "common.glsl"
 #include "rows.glsl"
@@ -13,32 +13,68 @@ STATS_INPUT(stats, 3)
 layout(constant_id = 32) const bool MEASURE = false;
 layout(constant_id = 33) const bool MERGE = false;
 
-Pack held[PACKS];
-
-void hold(Segment s, uint first) {
-    [[unroll]] for (uint k = 0; k < PACKS; k++)
-        if (first + k * TEAM < s.packs)
-            held[k] = load_sum(s, s.body + (first + k * TEAM) * WIDTH, WIDTH);
+Stat stat_for(Segment s) {
+    return MEASURE ? measure(whole_row(s))
+         : MERGE ? merge_parts(group_of(s) * p.parts, p.parts) : load_stats(group_of(s));
 }
+
+#ifdef SERIAL
+// Loads are slow on a software driver, so each channel's values are loaded once.
+Stat apply_packs(Segment s) {
+    Stat stat = stat_for(s);
+    float scale = inverse_scale(stat, p.eps);
+    for (uint index = s.body, end = s.body + s.packs * WIDTH; index < end;) {
+        Affine affine = affine_for(s, index, WIDTH);
+        for (uint until = steady_until(s, index, end); index < until; index += WIDTH)
+            standardize(index, load_sum(s, index, WIDTH), stat.high, scale, affine, WIDTH);
+    }
+    return stat;
+}
+#else
+Pack held[PACKS];
+Affine affine[PACKS];
+
+void load_round(Segment s, uint first) {
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint index = pack_index(s, first + k * TEAM);
+        held[k] = load_sum(s, index, WIDTH);
+        affine[k] = affine_for(s, index, WIDTH);
+    }
+}
+
+void store_round(Segment s, uint first, Stat stat) {
+    float scale = inverse_scale(stat, p.eps);
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint pack = first + k * TEAM, index = s.body + pack * WIDTH;
+        if (pack < s.packs) standardize(index, held[k], stat.high, scale, affine[k], WIDTH);
+    }
+}
+
+// Without MEASURE a segment is one round, whose loads are under way while the partials merge.
+Stat apply_packs(Segment s) {
+    if (!MEASURE && s.packs > 0) load_round(s, MEMBER);
+    Stat stat = stat_for(s);
+    if (MEASURE) {
+        // Backwards: what was read last is still in the cache.
+        for (uint left = (s.packs + (PACKS * TEAM - 1) - MEMBER) / (PACKS * TEAM); left > 0; left--) {
+            load_round(s, MEMBER + (left - 1) * (PACKS * TEAM));
+            store_round(s, MEMBER + (left - 1) * (PACKS * TEAM), stat);
+        }
+    } else {
+        store_round(s, MEMBER, stat);
+    }
+    return stat;
+}
+#endif
 
 void main() {
     Segment s = my_segment();
-    // The first loads are under way while the partials merge.
-    if (!MEASURE) hold(s, MEMBER);
-    Stat stat = MEASURE ? measure(s)
-              : MERGE ? merge_parts(group_of(s) * p.parts, p.parts) : load_stats(group_of(s));
-    float mean = stat.high, scale = inverse_scale(stat, p.eps);
-
-    for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) {
-        if (MEASURE || first != MEMBER) hold(s, first);
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (first + k * TEAM < s.packs)
-                standardize(s, s.body + (first + k * TEAM) * WIDTH, held[k], mean, scale, WIDTH);
-    }
+    Stat stat = apply_packs(s);
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
             uint index = edge_index(s, edge);
-            standardize(s, index, load_sum(s, index, 1), mean, scale, 1);
+            Affine affine = affine_for(s, index, 1);
+            standardize(index, load_sum(s, index, 1), stat.high, inverse_scale(stat, p.eps), affine, 1);
         }
     }
 }

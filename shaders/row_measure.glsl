@@ -1,37 +1,58 @@
-// A team's statistics of its segment, of any length. Each member takes PACKS packs at a time:
-// their mean about one of their own values, then their deviations, then a merge.
+// A team's statistics of its segment, of any length.
 
-Stat measure(Segment s) {
+#ifdef SERIAL
+#define RUN WIDTH
+#include "welford.glsl"
+
+// Software drivers optimize little, so this is one plain loop.
+Stat measure_packs(Segment s) {
+    Lanes lanes = no_lanes(s.packs > 0 ? load_sum(s, s.body, WIDTH) : splat(0));
+    uint index = s.body, end = s.body + s.packs * WIDTH;
+    for (; index < min(end, s.body + uint(SETTLING_COUNT) * WIDTH); index += WIDTH)
+        take(lanes, load_sum(s, index, WIDTH), 1);
+    settle(lanes);
+    for (; index < end; index += WIDTH) take(lanes, load_sum(s, index, WIDTH), 1);
+    return run_of(lanes, 0);
+}
+#else
+// Each member takes PACKS packs at a time: their mean about one of their own values, then their
+// deviations, then a merge.
+Stat measure_packs(Segment s) {
     Stat mine = NOTHING;
     for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) {
         Pack held[PACKS];
         [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (k == 0 || first + k * TEAM < s.packs)
-                held[k] = load_sum(s, s.body + (first + k * TEAM) * WIDTH, WIDTH);
+            held[k] = load_sum(s, pack_index(s, first + k * TEAM), WIDTH);
 
         Stat block = NOTHING;
         block.count = min(PACKS, (s.packs - first + TEAM - 1) / TEAM) * WIDTH;
         if (CENTRED) {
             block.high = held[0][0].x;
-            [[unroll]] for (uint k = 0; k < PACKS; k++)
-                if (k == 0 || first + k * TEAM < s.packs) {
-                    held[k] = centred(held[k], splat(block.high));
-                    block.low += total(held[k]);
-                }
+            [[unroll]] for (uint k = 0; k < PACKS; k++) {
+                held[k] = centred(held[k], splat(block.high));
+                block.low += only_if(first + k * TEAM < s.packs, total(held[k]));
+            }
             block.low /= block.count;
         }
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (k == 0 || first + k * TEAM < s.packs)
-                block.spread += total(deviation(held[k] - splat(block.low)));
+        [[unroll]] for (uint k = 0; k < PACKS; k++) {
+            Pack d = held[k] - splat(block.low);
+            block.spread += only_if(first + k * TEAM < s.packs, total(deviation(d)));
+        }
         block.spread /= block.count;
         mine = merged(mine, settled(block));
     }
+    return mine;
+}
+#endif
+
+Stat measure(Segment s) {
+    float origin = CENTRED ? load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x : 0;
+    Stat mine = measure_packs(s);
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
             Pack value = load_sum(s, edge_index(s, edge), 1);
             mine = merged(mine, CENTRED ? Stat(1, value[0].x, 0, 0) : Stat(1, 0, 0, deviation(value)[0].x));
         }
     }
-    float origin = CENTRED ? load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x : 0;
     return team_merge(mine, origin);
 }

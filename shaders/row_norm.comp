@@ -1,19 +1,28 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
 // Normalizes rows in one pass: a team holds a whole row in registers, takes the mean, then the
-// deviations, and writes the result. x is read once.
+// deviations, and writes the result. x is read once. When the rows are too few to fill the device,
+// several teams hold the same row, and each writes one segment of it.
 #define APPLIES
 #include "common.glsl"
 #include "rows.glsl"
 
+// Loads weight and bias with x, so that nothing waits for them after the sums. It takes registers.
+layout(constant_id = 32) const bool EARLY_AFFINE = false;
+
 void main() {
-    Segment s = my_segment();
+    Segment own = my_segment(), s = whole_row(own);
 
     Pack held[PACKS];
+    Affine affine[PACKS];
     float edge[EDGES + 1];
-    [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        uint pack = MEMBER + k * TEAM;
-        held[k] = pack < s.packs ? load_sum(s, s.body + pack * WIDTH, WIDTH) : splat(0);
+    [[unroll]] for (uint k = 0; k < PACKS; k++) held[k] = splat(0);
+    if (s.packs > 0) {
+        [[unroll]] for (uint k = 0; k < PACKS; k++) {
+            uint index = pack_index(s, MEMBER + k * TEAM);
+            held[k] = load_sum(s, index, WIDTH);
+            if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+        }
     }
     [[unroll]] for (uint k = 0; k < EDGES; k++) {
         uint at = MEMBER + k * TEAM;
@@ -22,7 +31,8 @@ void main() {
 
     float share = 1.0 / p.row_length, estimate = 0;
     if (CENTRED) {
-        [[unroll]] for (uint k = 0; k < PACKS; k++) estimate += total(held[k]);
+        [[unroll]] for (uint k = 0; k < PACKS; k++)
+            estimate += only_if(MEMBER + k * TEAM < s.packs, total(held[k]));
         [[unroll]] for (uint k = 0; k < EDGES; k++) estimate += edge[k];
         estimate = team_sum(vec2(estimate, 0), 0).x * share;
     }
@@ -38,14 +48,18 @@ void main() {
     }
     sums = team_sum(sums, 1) * share;
     Stat stat = corrected(p.row_length, estimate, CENTRED ? sums.x : 0, sums.y);
-    float scale = inverse_scale(stat, p.eps);
+    float mean = stat.high, scale = inverse_scale(stat, p.eps);
 
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        uint pack = MEMBER + k * TEAM;
-        if (pack < s.packs) standardize(s, s.body + pack * WIDTH, held[k], stat.high, scale, WIDTH);
+        uint index = s.body + (MEMBER + k * TEAM) * WIDTH;
+        if (index - own.body < own.packs * WIDTH) {
+            if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+            standardize(index, held[k], mean, scale, affine[k], WIDTH);
+        }
     }
     [[unroll]] for (uint k = 0; k < EDGES; k++) {
-        uint at = MEMBER + k * TEAM;
-        if (at < s.edges) standardize(s, edge_index(s, at), splat(edge[k]), stat.high, scale, 1);
+        uint at = MEMBER + k * TEAM, index = edge_index(s, at);
+        if (at < s.edges && own.number == 0)
+            standardize(index, splat(edge[k]), mean, scale, affine_for(s, index, 1), 1);
     }
 }

@@ -47,6 +47,22 @@ struct Segment {
     uint head, edges, tail;  // elements in the head, in head and tail; where the tail starts
 };
 
+// Part `number` of a row, when its packs are dealt out `most` to a part.
+Segment cut(Segment s, uint number, uint most, bool last) {
+    uint head = RAGGED ? min(-s.start % WIDTH, p.row_length) : 0;
+    uint packs = (p.row_length - head) / WIDTH;
+    uint skipped = min(number * most, packs);
+    s.number = number;
+    s.body = s.start + head + skipped * WIDTH;
+    s.packs = s.live ? min(packs - skipped, most) : 0;
+    s.tail = s.start + head + packs * WIDTH;
+    s.head = number == 0 ? head : 0;
+    s.edges = s.live ? s.head + (last ? s.start + p.row_length - s.tail : 0) : 0;
+    return s;
+}
+
+Segment whole_row(Segment s) { return SEGMENTED ? cut(s, 0, p.row_length, true) : s; }
+
 // Idle teams take the last unit's indices, which are safe to read, and have no elements.
 Segment my_segment() {
     Segment s;
@@ -54,22 +70,16 @@ Segment my_segment() {
     uint unit = min(UNIT, p.end - 1);
     if (BACKWARDS) unit = p.first + (p.end - 1 - unit);
     s.row = SEGMENTED ? unit / p.segments : unit;
-    s.number = SEGMENTED ? unit - s.row * p.segments : 0;
     s.start = s.row * p.row_length;
     s.channel = GROUPED ? s.row % p.groups * p.group_channels : 0;
     s.sample_index = PER_SAMPLE ? s.row / p.sample_rows % p.samples : 0;
-
-    uint head = RAGGED ? min(-s.start % WIDTH, p.row_length) : 0;
-    uint packs = (p.row_length - head) / WIDTH;
-    uint skipped = min(s.number * p.segment_packs, packs);
-    s.body = s.start + head + skipped * WIDTH;
-    s.packs = s.live ? min(packs - skipped, p.segment_packs) : 0;
-    s.tail = s.start + head + packs * WIDTH;
-    s.head = s.number == 0 ? head : 0;
-    uint tail = !SEGMENTED || s.number == p.segments - 1 ? s.start + p.row_length - s.tail : 0;
-    s.edges = s.live ? s.head + tail : 0;
-    return s;
+    uint number = SEGMENTED ? unit - s.row * p.segments : 0;
+    return cut(s, number, p.segment_packs, !SEGMENTED || number == p.segments - 1);
 }
+
+// Past the end this is the last pack again. A load under a condition would wait for the one
+// before it; these are all in flight together. The segment must have a pack.
+uint pack_index(Segment s, uint pack) { return s.body + min(pack, s.packs - 1) * WIDTH; }
 
 uint edge_index(Segment s, uint edge) { return edge < s.head ? s.start + edge : s.tail + edge - s.head; }
 
@@ -105,15 +115,27 @@ uint wrapped(uint c) { return c - divide(c, p.channels_multiplier, p.channels_sh
 
 PER_CHANNEL(pre_bias)
 
+// Where the packs from `index` on stop having the same per-channel values; at most `end`.
+uint steady_until(Segment s, uint index, uint end) {
+    uint position = index - s.start, left = (plane_of(position) + 1) * p.plane - position;
+    return ROW_IS_ONE_CHANNEL ? end : min(index + max(left / WIDTH, 1) * WIDTH, end);
+}
+
 #ifdef APPLIES
 PER_CHANNEL(weight)
 PER_CHANNEL(bias)
 
+struct Affine { Pack weight, bias; };
+
+Affine affine_for(Segment s, uint index, uint width) {
+    return Affine(WEIGHT_TYPE != ABSENT ? weight_for(s, index, width) : splat(1),
+                  BIAS_TYPE != ABSENT ? bias_for(s, index, width) : splat(0));
+}
+
 // Scales, shifts, activates and stores centred data.
-void finish(Segment s, uint index, Pack d, Pack scale, uint width) {
-    if (WEIGHT_TYPE != ABSENT) scale = times(scale, weight_for(s, index, width));
-    d = times(d, scale);
-    if (BIAS_TYPE != ABSENT) d += bias_for(s, index, width);
+void finish(uint index, Pack d, Pack scale, Affine affine, uint width) {
+    d = times(d, times(scale, affine.weight));
+    if (BIAS_TYPE != ABSENT) d += affine.bias;
     store_y(index, activate(d), width);
 }
 #endif
@@ -130,9 +152,9 @@ Pack load_sum(Segment s, uint index, uint width) {
 uint group_of(Segment s) { return s.row / (p.groups * p.group_rows) * p.groups + s.row % p.groups; }
 
 #ifdef APPLIES
-void standardize(Segment s, uint index, Pack value, float mean, float scale, uint width) {
+void standardize(uint index, Pack value, float mean, float scale, Affine affine, uint width) {
     KEEP_SUM(index, value, width);
-    finish(s, index, CENTRED ? centred(value, splat(mean)) : value, splat(scale), width);
+    finish(index, CENTRED ? centred(value, splat(mean)) : value, splat(scale), affine, width);
 }
 #endif
 #endif

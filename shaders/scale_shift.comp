@@ -12,27 +12,37 @@ layout(constant_id = 32) const uint VAR_TYPE = ABSENT;
 INPUT(var, SLOT(2, 3), VAR_TYPE, restrict readonly)
 PER_CHANNEL(var)
 
-void apply(Segment s, uint index, Pack value, uint width) {
-    if (PRE_BIAS_TYPE != ABSENT) value = centred(value, pre_bias_for(s, index, width));
-    Pack scale = splat(1);
+struct Channel { Pack mean, scale; Affine affine; };
+
+Channel channel_for(Segment s, uint index, uint width) {
+    Channel c = Channel(splat(0), splat(1), affine_for(s, index, width));
+    if (PRE_BIAS_TYPE != ABSENT) c.mean = pre_bias_for(s, index, width);
     if (VAR_TYPE != ABSENT) {
         Pack variance = var_for(s, index, width);
-        scale = Pack(inversesqrt(variance[0] + p.eps), inversesqrt(variance[1] + p.eps));
+        c.scale = Pack(inversesqrt(variance[0] + p.eps), inversesqrt(variance[1] + p.eps));
     }
-    finish(s, index, value, scale, width);
+    return c;
+}
+
+void apply(uint index, Channel c, uint width) {
+    Pack value = load_x(index, width);
+    finish(index, PRE_BIAS_TYPE != ABSENT ? centred(value, c.mean) : value, c.scale, c.affine, width);
 }
 
 void main() {
     Segment s = my_segment();
-    for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) {
-        Pack held[PACKS];
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (first + k * TEAM < s.packs) held[k] = load_x(s.body + (first + k * TEAM) * WIDTH, WIDTH);
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            if (first + k * TEAM < s.packs) apply(s, s.body + (first + k * TEAM) * WIDTH, held[k], WIDTH);
+    uint end = s.body + s.packs * WIDTH;
+    for (uint index = s.body + MEMBER * WIDTH; index < end;) {
+        Channel c = channel_for(s, index, WIDTH);
+        // A team of one, as on a software driver, loads each channel's values once.
+        uint until = TEAM == 1 ? steady_until(s, index, end) : index + 1;
+        do {
+            apply(index, c, WIDTH);
+            index += TEAM * WIDTH;
+        } while (TEAM == 1 && index < until);
     }
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM)
-            apply(s, edge_index(s, edge), load_x(edge_index(s, edge), 1), 1);
+            apply(edge_index(s, edge), channel_for(s, edge_index(s, edge), 1), 1);
     }
 }

@@ -35,7 +35,7 @@ Stat merged(Stat a, Stat b) {
 float inverse_scale(Stat s, float eps) {
     if (NORM == L2 || NORM == L1) {
         float norm = NORM == L2 ? sqrt(s.spread) * sqrt(s.count) : s.spread * s.count;
-        return 1.0 / (norm < eps ? eps : norm);
+        return 1.0 / (is_nan(vec4(norm)).x ? norm : max(norm, eps));
     }
     return inversesqrt(s.spread + eps);
 }
@@ -43,7 +43,7 @@ float inverse_scale(Stat s, float eps) {
 // The variance about the corrected mean; rounding must not take it below zero.
 Stat corrected(float count, float estimate, float mean_deviation, float mean_square) {
     float spread = mean_square - mean_deviation * mean_deviation;
-    return settled(Stat(count, estimate, mean_deviation, spread < 0 ? 0 : spread));
+    return settled(Stat(count, estimate, mean_deviation, positive_part(vec4(spread)).x));
 }
 
 #define STATS_INPUT(name, slot) \

@@ -16,7 +16,8 @@ const uint TEAM = 1;
 #endif
 
 #define MEMBER (INVOCATION % TEAM)
-#define UNIT (p.first + gl_WorkGroupID.x * (WORKGROUP / TEAM) + INVOCATION / TEAM)
+#define TEAM_NUMBER (INVOCATION / TEAM)
+#define UNIT (p.first + gl_WorkGroupID.x * (WORKGROUP / TEAM) + TEAM_NUMBER)
 
 // team_sum(value, round) gives every member the same bits. A shader has rounds 0 and 1, once
 // each, in shared memory of their own, so that a slow reader never meets the next round's writes.
@@ -33,7 +34,7 @@ vec2 team_sum(vec2 value, uint round) {
     value = butterfly(value, LANES);
     if (TEAM > LANES) {
         uint subgroups = TEAM / LANES;  // there may be more of them than lanes
-        uint first = round * WORKGROUP + INVOCATION / TEAM * subgroups;
+        uint first = round * WORKGROUP + TEAM_NUMBER * subgroups;
         if (gl_SubgroupInvocationID == 0) sums[round * WORKGROUP + gl_SubgroupID] = value;
         barrier();
         value = sums[first + gl_SubgroupInvocationID % subgroups];

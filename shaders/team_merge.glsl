@@ -16,8 +16,9 @@ Stat team_merge(Stat mine, float origin) {
 #ifdef PARTS
 // Merges the `count` partials from index `first`.
 Stat merge_parts(uint first, uint count) {
+    float origin = PARTS(first).high;
     Stat mine = NOTHING;
-    for (uint i = MEMBER; i < count; i += TEAM) mine = merged(mine, PARTS(first + i));
-    return team_merge(mine, PARTS(first).high);
+    [[dont_unroll]] for (uint i = MEMBER; i < count; i += TEAM) mine = merged(mine, PARTS(first + i));
+    return team_merge(mine, origin);
 }
 #endif

@@ -91,13 +91,14 @@ class Builder:
             parts.append("lean" if self.target.lean else "full")
         return ".".join(parts)
 
-    def launch(self, work: Pass, end: int, first: int = 0, barrier: bool = True) -> None:
-        """Add the dispatches that run units `first` to `end` - 1."""
+    def launch(self, work: Pass, end: int) -> None:
+        """Add the dispatches that run units 0 to `end` - 1."""
+        first = 0
         most = self.target.max_workgroups * (work.workgroup // work.team)
         while first < end:
             count = self._units_that_fit(work, first, min(end - first, most))
-            self._dispatch(work, first, first + count, barrier)
-            first, barrier = first + count, True
+            self._dispatch(work, first, first + count)
+            first += count
 
     def copy_bytes(self, source: Range, slot: int, start: int) -> None:
         """Copy whole quads to byte `start` of `slot`."""
@@ -134,13 +135,12 @@ class Builder:
             bound.setdefault(bindings[name], {})[name] = Range(view.slot, start, size)
         return bound
 
-    def _dispatch(self, work: Pass, first: int, end: int, barrier: bool) -> None:
+    def _dispatch(self, work: Pass, first: int, end: int) -> None:
         shader = library()[work.shader]
         push = {**work.push, "first": first, "end": end}
         ranges: dict[int, Range] = {}
         for binding, served in self._bound(work, first, end).items():
             ranges[binding] = self._pack(served) if len(served) > 1 else next(iter(served.values()))
-            barrier |= len(served) > 1
             at = 0
             for name, part in served.items():
                 view = work.operands[name]
@@ -151,8 +151,9 @@ class Builder:
         for name, view in work.operands.items():
             if view.itemsize < QUAD and f"{name.upper()}_TYPE" in shader.interface.constants:
                 constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
-        if self.target.truncates_halves and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
-            constants["ROUND_HALVES"] = True
+        careful = self.target.truncates_halves or self.target.kind == "cpu"
+        if careful and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
+            constants["CAREFUL_HALVES"] = True
 
         # Vulkan wants a buffer at every binding, also those of absent operands.
         unused = ranges[min(ranges)]._replace(size=QUAD)
@@ -162,7 +163,7 @@ class Builder:
             push,
             tuple(ranges.get(binding, unused) for binding in range(shader.binding_count)),
             ceil_div(end - first, work.workgroup // work.team),
-            barrier,
+            True,
             sum(part.size for part in ranges.values()) * work.rereads,
         )
         self._dispatches.append(dispatch)

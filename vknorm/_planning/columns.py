@@ -11,6 +11,7 @@ from vknorm._planning.builder import (
     Span,
     activation_push,
     ceil_div,
+    power_above,
     round_up,
 )
 from vknorm._planning.grouping import Work, wrapped
@@ -47,14 +48,14 @@ def tiling(target: Target, work: Work) -> Tiling | None:
     """Choose tiles, or return None if the row passes suit these groups better."""
     grouping, itemsize = work.grouping, work.tensors["x"].itemsize
     width, group = grouping.width, grouping.group_width
-    widest = min(work.widest_pack, target.tuning.width or 8)
+    widest = min(work.widest_pack, target.tuning.width or 4)
     pack = math.gcd(widest, width)
     low = group == 1 and grouping.height <= _SERIAL_HEIGHT and target.tuning.serial is None
     if target.serial or low:
         wide = group >= 8 * _NARROWEST_CELL
         return None if wide else Tiling(True, target.workgroup(), pack, 1, pack, 1)
 
-    workgroup = target.workgroup(_STAT * widest)
+    workgroup = target.workgroup(_STAT * (widest // math.gcd(group, widest) + 2))
     whole_rows = math.gcd(widest, width * grouping.height)
     fold = whole_rows // math.gcd(whole_rows, width)
     if fold > 1 and fold * width <= workgroup * whole_rows and grouping.groups <= workgroup:
@@ -64,6 +65,8 @@ def tiling(target: Target, work: Work) -> Tiling | None:
     room = min(workgroup * pack, target.unit_elements)
     divisors = (n for n in range(min(group, room), 0, -1) if group % n == 0)
     cell = next(n for n in divisors if math.lcm(n, pack) <= room)
+    if math.gcd(cell, pack) < math.gcd(group, pack):  # the shared memory was counted for less
+        return None
     if cell < min(group, _NARROWEST_CELL):
         return None
     step = math.lcm(cell, pack)
@@ -72,7 +75,14 @@ def tiling(target: Target, work: Work) -> Tiling | None:
     # Long runs suit the memory, and low samples need wide tiles to occupy a workgroup. Narrow
     # tiles make more units, and leave each fewer partials to merge.
     wanted = max(
-        target.tuning.get("tile_bytes", 512) // itemsize, 8 * workgroup * pack // grouping.height
+        target.tuning.get(
+            "tile_bytes",
+            512
+            if grouping.batch * grouping.height * width * itemsize > target.cores << 18
+            else 128,
+        )
+        // itemsize,
+        8 * workgroup * pack // grouping.height,
     )
     slabs = max(grouping.height * cell * itemsize // _BYTES_PER_PARTIAL, 1)
     while wanted * itemsize > 64 and grouping.batch * slabs * width < 4 * target.cores * wanted:
@@ -154,7 +164,17 @@ def plan(builder: Builder, work: Work, tiles: Tiling) -> None:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
         operands |= results
-        _launch(builder, work, tiles, "column_apply", apply_rows, operands, parts, BACKWARDS=True)
+        _launch(
+            builder,
+            work,
+            tiles,
+            "column_apply",
+            apply_rows,
+            operands,
+            parts,
+            BACKWARDS=True,
+            MERGE=parts > 1,
+        )
 
 
 def _launch(
@@ -189,12 +209,18 @@ def _launch(
         return result | dict.fromkeys(work.moments, groups)
 
     constants, push = work.constants(grouping.sample_rows)
-    packs = target.tuning.packs or (2 if target.serial else 4)
+    packs = target.tuning.packs or (1 if target.serial else 4)
     constants |= {**flags, "WIDTH": tiles.pack, "PACKS": packs, "NORM": work.norm}
     if "y" in operands:
         constants["ACTIVATION"] = work.activation.name
-    merged = parts if "BACKWARDS" in flags else tiles.sweep * tiles.cell
-    helpers = max(min(tiles.workgroup * tiles.cell // tiles.tile, merged), 1)
+    run = constants["RUN"] = math.gcd(tiles.cell, tiles.pack)
+    merged = parts if "MERGE" in flags else tiles.sweep * tiles.cell // run
+    members = 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1
+    members = min(members, power_above(merged))
+    if not tiles.serial:
+        constants["TEAM"] = members
+    if grouping.plane == 1 and tiles.fold == 1 and work.values_align(tiles.pack):
+        constants["CHANNELS"] = "ALIGNED_CHANNELS"
     push |= {
         "height": height,
         "width": width,
@@ -206,12 +232,11 @@ def _launch(
         "slab_rows": slab_rows,
         "sweep_rows": tiles.sweep,
         "cell_width": tiles.cell,
-        "helpers": 1 << helpers.bit_length() - 1,
         "parts": parts,
         "eps": work.eps,
         **activation_push(work.activation),
     }
-    name = builder.variant(f"{shader}.{'serial' if tiles.serial else 'shared'}")
+    name = builder.variant(f"{shader}.serial") if tiles.serial else builder.variant(shader, members)
     team = 1 if tiles.serial else tiles.workgroup
     units = grouping.batch * slabs * across
     builder.launch(Pass(name, constants, push, operands, spans, tiles.workgroup, team), units)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from vknorm._planning.builder import Builder, DoesNotFit, Span
 from vknorm._planning.problems import Activation
-from vknorm._planning.strided import combine
+from vknorm._planning.strided import combine, is_aligned
 from vknorm._view import Shape, View
 
 
@@ -54,10 +54,22 @@ class Work:
         return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0)
 
     @property
+    def in_place(self) -> bool:
+        """Whether an output lies in an input's buffer."""
+        slots = {name: view.slot for name, view in self.tensors.items()}
+        return any(
+            slots.get(a, -1) == slots.get(b) for a in ("y", "sum") for b in ("x", "residual")
+        )
+
+    @property
     def measured(self) -> dict[str, View]:
         """The operands that the statistics depend on."""
         operands = {**self.tensors, **self.values}
         return {name: operands[name] for name in ("x", "residual", "pre_bias") if name in operands}
+
+    def values_align(self, width: int) -> bool:
+        """Whether the per-channel values can be loaded `width` at a time."""
+        return all(is_aligned(v) and v.strides[0] % width == 0 for v in self.values.values())
 
     def constants(self, sample_rows: int) -> tuple[dict[str, int | str], dict[str, float]]:
         """The specialization and push constants that rows and columns have in common."""

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from vknorm._planning.builder import (
     Builder,
+    DoesNotFit,
     Pass,
     Span,
     activation_push,
     ceil_div,
     division,
-    round_up,
 )
 from vknorm._planning.grouping import wrapped
 from vknorm._planning.problems import LocalResponse
 from vknorm._planning.strided import Staging
-from vknorm._view import View
+from vknorm._view import MAX_ELEMENTS, View
 
 # The widest window that is held in registers.
 _REGISTER_WINDOW = 9
@@ -110,35 +110,29 @@ def _innermost(dense: _Dense, channels: int) -> None:
 
 def _planar(dense: _Dense, channels: int, plane: int) -> None:
     target = dense.builder.target
-    width = math.gcd(plane, target.tuning.width or 4)
-    skewed = width == 1 and dense.x.itemsize == dense.y.itemsize == 2
-    width = 2 if skewed else width
-    packs = target.tuning.packs or (2 if target.serial else 4 if width >= 4 else 8)
-    across = ceil_div(plane, width)
-    batch = dense.x.size // (channels * plane)
-
-    # Each run reads its window's overhang again, so runs are only as short as the device needs.
-    invocations = 64 if target.serial else target.cores * target.tuning.get("lrn_fill", 8192)
-    run = ceil_div(channels, ceil_div(invocations, batch * across))
-    run = min(round_up(max(run, 8), packs), 1024, target.tuning.get("lrn_run", 1024))
-    if target.tuning.segment:
-        run = ceil_div(target.tuning.segment, 16)
-    run = max(min(run, target.span_bytes // (8 * plane) - dense.window["SIZE"]), 1)
-    runs = ceil_div(channels, run)
+    # On a software driver a wide load costs as much as its elements, so loads aside are waste.
+    width = 4 // dense.y.itemsize if target.serial and plane % 4 else target.tuning.width or 4
+    width = min(width, 16 // dense.x.itemsize, 1 << plane.bit_length() - 1)
+    skew = (plane + width // 2) % width - width // 2
+    pitch, volume = plane - skew, channels * plane
+    across = pitch // width
+    lines = target.tuning.packs or 4
+    aside = ceil_div(max(dense.before, dense.after) * abs(skew), width)
+    if (lines + dense.window["SIZE"]) * pitch > MAX_ELEMENTS // 2:
+        raise DoesNotFit
 
     def written(first: int, end: int) -> Span:
         left, right = wrapped((first, end), across)
-        (entry, top), (last_entry, bottom) = (divmod(u // across, runs) for u in (first, end - 1))
-        low = (entry * channels + top * run) * plane + left * width
-        high = (
-            last_entry * channels + min((bottom + 1) * run, channels) - 1
-        ) * plane + right * width
-        return max(low - skewed, 0), high
+        top, bottom = first // across * lines, ((end - 1) // across + 1) * lines - 1
+        return min(top * pitch + left * width, dense.x.size - 1), bottom * pitch + right * width
 
-    constants = {**dense.window, "WIDTH": width, "PACKS": packs, "SKEWED": skewed}
-    push = {"channels": channels, "plane": plane, "plane_packs": across, "runs": runs, "run": run}
-    halo = dense.before * plane + 2 * skewed, dense.after * plane + 2 * skewed
-    dense.launch("lrn_planar", constants, push, batch * runs * across, written, halo)
+    constants = {**dense.window, "WIDTH": width, "PACKS": lines, "ASIDE": aside}
+    constants["SKEW"] = skew % (1 << 32)
+    push = {"plane": plane, "pitch": pitch, "line_packs": across, "volume": volume}
+    push |= division("line", across) | division("volume", volume)
+    halo = dense.before * pitch + aside * width, dense.after * pitch + aside * width
+    units = ceil_div(dense.x.size, lines * pitch) * across
+    dense.launch("lrn_planar", constants, push, units, written, halo)
 
 
 def _any_window(dense: _Dense, outer: Span, inner: Span) -> None:

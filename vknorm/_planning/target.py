@@ -12,6 +12,7 @@ class Tuning:
     method: Literal["one_pass", "reread", "split"] | None = None
     segment: int | None = None  # elements that one unit of a split reduces or applies
     merge_parts: int | None = None  # the most partials that a team merges
+    shares: int | None = None  # teams that read each row whole
     any_window: bool = False  # LRN by the general pass
     team: int | None = None
     packs: int | None = None
@@ -28,7 +29,8 @@ FORCED_PLANS = {
     "software": Tuning(serial=True, method="reread"),
     "software_split": Tuning(serial=True, method="split", segment=64, merge_parts=4),
     "one_pass": Tuning(serial=False, method="one_pass"),
-    "reread": Tuning(serial=False, method="reread", team=16, any_window=True),
+    "one_pass_shared": Tuning(serial=False, method="one_pass", shares=3),
+    "reread": Tuning(serial=False, method="reread", team=16, shares=2, any_window=True),
     "split": Tuning(serial=False, method="split", segment=256, team=16),
     "split_merge": Tuning(serial=False, method="split", segment=64, team=8, merge_parts=1),
 }
@@ -87,7 +89,7 @@ class Target:
     def workgroup(self, shared_per_invocation: int = 16) -> int:
         """The workgroup size for passes that leave the choice free."""
         # Software drivers spread workgroups over threads, so they want many.
-        wanted = self.tuning.workgroup or (32 if self.serial else 256)
+        wanted = self.tuning.workgroup or (16 if self.serial else 256)
         return min(wanted, self.largest_workgroup(shared_per_invocation))
 
     def capped(self, profile: "Target") -> "Target":
