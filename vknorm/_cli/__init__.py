@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib.util
 import os
 import re
 import signal
@@ -13,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import vknorm
+from vknorm._cli import bench, check, export, info, run
 
-_COMMANDS = ("info", "check", "bench", "run", "export")
+_COMMANDS = {"info": info, "check": check, "bench": bench, "run": run, "export": export}
 
 _EXAMPLES = """\
 examples:
@@ -33,6 +33,13 @@ class _Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break with the next flag.
         super().__init__(**{**options, "allow_abbrev": False})
 
+    def parse_known_args(self, *args: Any, **options: Any) -> Any:
+        """Refuse what is left over here, where the help that lists the flags is known."""
+        parsed, unknown = super().parse_known_args(*args, **options)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return parsed, unknown
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"vknorm: error: {message} (see `{self.prog} --help`)\n")
 
@@ -41,11 +48,8 @@ def _parser() -> _Parser:
     parser = _Parser(prog="vknorm", description=vknorm.__doc__, epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"vknorm {vknorm.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in _COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_parser(subparsers)
-            subparsers.choices[name].set_defaults(_run=module.run)
+    for command in _COMMANDS.values():
+        command.add_parser(subparsers)
     return parser
 
 
@@ -88,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(_join_negatives(sys.argv[1:] if argv is None else argv))
         with warnings.catch_warnings(), _unwinding_on_sigterm():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            status = int(args._run(args))
+            status = int(_COMMANDS[args.command].run(args))
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
