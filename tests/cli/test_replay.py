@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_line import succeeds
+from drivers.processes import VALIDATION
 
 from vknorm._describe import OPERATIONS
 from vknorm._host import numpy_dtype
@@ -21,11 +22,6 @@ pytestmark = pytest.mark.drivers
 
 SOURCE = Path(__file__).parents[2] / "examples" / "replay" / "replay.c"
 SAMPLE = Path(__file__).with_name("plan_v1")
-VALIDATION = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-    "NODEVICE_SELECT": "1",  # Mesa's layer complains where there is no desktop
-}
 
 CALLS = {
     "group_norm": (
@@ -72,7 +68,9 @@ def read_plan():
 
 def execute(program, *words):
     command = [program, "out", "-d", "llvmpipe", *words]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | VALIDATION)
+    quiet = {"NODEVICE_SELECT": "1"}  # Mesa's layer complains where there is no desktop
+    variables = os.environ | VALIDATION | quiet
+    return subprocess.run(command, capture_output=True, text=True, env=variables)
 
 
 def replay(program):
