@@ -1,6 +1,6 @@
 """ONNX's backend interface, for graphs made of normalization operators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class BackendRep(base.BackendRep):
         self._device = resolve(_selector(device))
         self._inputs = {i.name: i.type.tensor_type for i in graph.input}
         self._outputs = [output.name for output in graph.output]
-        self._result = base.namedtupledict("Outputs", self._outputs)
+        self._result: Callable[..., tuple[Any, ...]] = base.namedtupledict("Outputs", self._outputs)
         self._last_reader = {name: node for node in self._nodes for name in node.inputs}
         self._initializers = {
             i.name: to_device(i.name, onnx.numpy_helper.to_array(i), None, self._device)

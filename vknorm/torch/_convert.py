@@ -15,7 +15,8 @@ from vknorm.torch._modules import ORIGINALS, Converted, converted_class, norm_ba
 Model = TypeVar("Model", bound=nn.Module)
 
 # Such as LlamaRMSNorm and FrozenBatchNorm2d, which derive from none of PyTorch's norms.
-_NAMED_LIKE_A_NORM = re.compile(r"Norm(?![a-z])|LRN")
+# WeightNorm and SpectralNorm act on weights.
+_NAMED_LIKE_A_NORM = re.compile(r"(?<!Weight)(?<!Spectral)Norm(?![a-z])|LRN")
 
 # PyTorch's fused encoder reads its norms' weights and never calls them. These switch it off.
 _FUSED_PATHS = {
@@ -97,7 +98,14 @@ def revert(model: Model) -> Model:
     >>> type(vknorm.torch.revert(vknorm.torch.convert(torch.nn.LayerNorm(2))))
     <class 'torch.nn.modules.normalization.LayerNorm'>
     """
-    for module in _modules(model).values():
+    modules = _modules(model)
+    for name, module in modules.items():
+        if isinstance(module, Converted) and type(module) not in ORIGINALS:
+            raise ValueError(
+                f"cannot revert {name or 'the model'}: {type(module).__name__} derives from one of "
+                "vknorm's modules, by a parametrization or as a subclass"
+            )
+    for module in modules.values():
         if type(module) in ORIGINALS:
             module.__class__ = ORIGINALS[type(module)]
             vars(module).pop("_vknorm_device", None)

@@ -56,7 +56,7 @@ def _result_layout(name: str, x: torch.Tensor) -> torch.memory_format:
 
 def _tensor(array: NDArray[Any]) -> torch.Tensor:
     """Share the array's memory."""
-    if array.dtype.name == "bfloat16":
+    if array.dtype.char not in "fe":  # bfloat16; `dtype.name` takes microseconds
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -68,6 +68,8 @@ def _run(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
     for key in _WEIGHTS:
         if arguments.get(key) is not None:
             arguments[key] = on_device(key, arguments[key], device)
+    for key in arguments.keys() & {"normalized_shape", "axes"}:
+        arguments[key] = tuple(arguments[key])  # the cache of plans is slower with a list
     operation = getattr(vknorm, name)
     if _SCHEMAS[name].endswith(_PAIR):
         return tuple(
@@ -84,6 +86,10 @@ def _run(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
 
 def _describe(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
     """Return results without values, for tracing."""
+    # One meta tensor brings a call here, and real input must not get an unset result.
+    for key, value in arguments.items():
+        if isinstance(value, torch.Tensor) and value.device != x.device:
+            raise RuntimeError(f"vknorm.{name} got x on {x.device} and {key} on {value.device}")
     if name == "moments":
         reduced = {axis % max(x.dim(), 1) for axis in arguments["axes"]}
         kept = [a for a in range(x.dim()) if arguments.get("keepdims") or a not in reduced]
@@ -107,9 +113,10 @@ def _refuse_gradient(*_: Any) -> torch.Tensor:
 
 
 def _define(name: str, schema: str, run: Callable[..., Any], describe: Callable[..., Any]) -> None:
-    torch.library.define(
-        f"vknorm::{name}", schema, lib=_library, tags=(torch.Tag.pt2_compliant_tag,)
-    )
+    # A result's layout follows from x's strides, so the compiler must leave those as traced.
+    strides = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
+    tags = torch.Tag.pt2_compliant_tag, strides
+    torch.library.define(f"vknorm::{name}", schema, lib=_library, tags=tags)
     torch.library.impl(f"vknorm::{name}", "default", run, lib=_library)
     torch.library.register_fake(f"vknorm::{name}", describe, lib=_library)
 

@@ -1,6 +1,5 @@
 """PyTorch's norm modules with a `forward` that runs on Vulkan, and all else inherited."""
 
-import functools
 from typing import Any
 
 import torch
@@ -144,23 +143,23 @@ def norm_base(cls: type[nn.Module]) -> type[nn.Module] | None:
 
 # A converted class -> the class that it stands in for.
 ORIGINALS: dict[type[nn.Module], type[nn.Module]] = {v: k for k, v in REPLACEMENTS.items()}
+_converted = dict(REPLACEMENTS)
 
 
-@functools.cache
 def converted_class(cls: type[nn.Module]) -> type[Converted]:
     """Return our class for a norm, or for a subclass one that keeps what the subclass adds."""
+    if cls in _converted:
+        return _converted[cls]
     base = norm_base(cls)
     assert base is not None
-    if base is cls:
-        return REPLACEMENTS[base]
 
-    def __reduce_ex__(self: Converted, protocol: int) -> tuple[Any, ...]:
+    def __reduce_ex__(self: Any, protocol: int) -> tuple[Any, ...]:
         # No module has this class, so a pickle names the original.
         return _new_converted, (cls,), self.__getstate__()
 
     namespace = {"__reduce_ex__": __reduce_ex__, "__module__": "vknorm.torch"}
     derived = type(cls.__name__, (REPLACEMENTS[base], cls), namespace)
-    ORIGINALS[derived] = cls
+    _converted[cls], ORIGINALS[derived] = derived, cls
     return derived
 
 
