@@ -68,13 +68,13 @@ def test_a_wrong_element_is_explained_in_full(outcome_with, device):
 
 def test_an_output_that_is_not_written(outcome_with):
     assert outcome_with(lambda _: []).problem == (
-        "result[0, 0] is nan, exact 0; error nan, bound 1e-06; result[0, 0] holds the poison"
+        "result[0, 0] is nan, exact 0; error nan, bound 1e-06; result[0, 0] was never written"
     )
 
 
 def test_poison_does_not_pass_for_an_expected_nan(outcome_with):
     case = layer_norm(x=Tensor((1, 64), values="nonfinite"))
-    assert outcome_with(lambda _: [], case).problem == "result[0, 0] holds the poison"
+    assert outcome_with(lambda _: [], case).problem == "result[0, 0] was never written"
 
 
 def test_a_wrong_sum(outcome_with):
@@ -96,6 +96,11 @@ def test_a_stray_write(outcome_with, target, bound, where):
     case = layer_norm(x=Tensor((4, 64)))
     outcome = outcome_with(lambda plan: [*plan, copy((X, 0), target, bound=bound)], case)
     assert outcome.problem == f"stray write at byte {where} bytes"
+
+
+def test_a_copy_from_one_guard_to_another(outcome_with):
+    outcome = outcome_with(lambda plan: [*plan, copy((X, 64), (RESULT, 64))])
+    assert outcome.problem == "stray write at byte 1024 of result, which has 1024 bytes"
 
 
 def test_a_write_before_a_buffer(outcome_with):

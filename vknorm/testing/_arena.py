@@ -18,7 +18,8 @@ from vknorm._view import View
 GUARD = 4 * ALIGNMENT  # bytes
 
 # Memory is handled in 16-bit halves. These read as NaN in all three formats, and as a number.
-NAN_POISON, FINITE_POISON = 0x7FD5, 0x4B2A
+NAN_POISON, FINITE_POISON = 0x7FC1, 0x4B01
+_POISONS = 61  # of each kind, counting up from those
 
 Memory = NDArray[np.uint16]
 
@@ -52,7 +53,10 @@ class Arena:
 
     def fill(self, arguments: Mapping[str, Any], poison: int) -> Memory:
         """Return memory in which all but the inputs' elements is poison."""
-        memory = np.full(self._size // 2, poison, np.uint16)
+        memory = np.empty(self._size // 2, np.uint16)
+        # Buffers differ, or a copy that overran both its ends would leave the guard as it was.
+        for index, start in enumerate(self._starts.values()):
+            memory[(start - GUARD) // 2 :] = poison + index % _POISONS
         for name, view in self._call.views.items():
             if name not in OUTPUTS:
                 self.array(memory, view)[...] = arguments[name]

@@ -81,11 +81,9 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     """
     operation, arguments = outcome.case.operation, outcome.case.arguments()
     arena = Arena(call, _PAIRS.get(operation, ("result",)))
-    runs, stray = [], None
-    for poison, overhang in ((NAN_POISON, 0), (FINITE_POISON, GUARD)):
-        memory = arena.fill(arguments, poison)
-        runs.append(arena.run(device, memory, overhang))
-        stray = stray or arena.stray_write(memory, runs[-1])
+    starts = [arena.fill(arguments, poison) for poison in (NAN_POISON, FINITE_POISON)]
+    runs = [arena.run(device, starts[0], 0), arena.run(device, starts[1], GUARD)]
+    stray = next(filter(None, map(arena.stray_write, starts, runs)), None)
 
     outputs = {name: arena.array(runs[0], view) for name, view in arena.outputs.items()}
     results = [array for name, array in outputs.items() if name != "sum_out"]
@@ -94,20 +92,20 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
         errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))
     worst = max(errors, key=lambda error: error.ratio)
 
-    problems = [str(worst) if worst.ratio > 1 else None, stray, _difference(arena, *runs)]
+    problems = [str(worst) if worst.ratio > 1 else None, stray, _difference(arena, starts, runs)]
     problem = "; ".join(filter(None, problems)) or None
     return replace(outcome, problem=problem, error=worst.ratio, digest=_digest(outputs))
 
 
-def _difference(arena: Arena, first: Memory, second: Memory) -> str | None:
+def _difference(arena: Arena, starts: list[Memory], runs: list[Memory]) -> str | None:
     """Describe the first element whose bits the two runs disagree on."""
     for name, view in arena.outputs.items():
-        bits = arena.bits(first, view), arena.bits(second, view)
+        bits = [arena.bits(run, view) for run in runs]
         if (differs := bits[0] != bits[1]).any():
             index = tuple(int(i) for i in np.unravel_index(differs.argmax(), view.shape))
-            if [int(run[index]) & 0xFFFF for run in bits] == [NAN_POISON, FINITE_POISON]:
-                return f"{name}{list(index)} holds the poison"
-            one, other = (float(arena.array(run, view)[index]) for run in (first, second))
+            if [b[index] for b in bits] == [arena.bits(start, view)[index] for start in starts]:
+                return f"{name}{list(index)} was never written"
+            one, other = (float(arena.array(run, view)[index]) for run in runs)
             return f"{name}{list(index)} is {one:.9g} in one run and {other:.9g} in the next"
     return None
 
