@@ -103,7 +103,7 @@ NB_MODULE(_native, m) {
             for (auto span : spans) pointers.push_back(span.is_none() ? nullptr : nb::cast<Span*>(span));
             queue.run(program, pointers);
         })
-        .def("copy", &Queue::copy)
+        .def("copy", &Queue::copy, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg() = 0)
         .def("timestamp", &Queue::timestamp)
         .def("timestamps", &Queue::timestamps)
         .def("submit", &Queue::submit)

@@ -133,8 +133,9 @@ void Queue::run(const Program& program, const std::vector<const Span*>& spans) {
     }
 }
 
-void Queue::copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool ordered) {
-    auto source = locate(from, 0, bytes), target = locate(to, 0, bytes);
+void Queue::copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool ordered,
+                 vk::DeviceSize start) {
+    auto source = locate(from, start, bytes), target = locate(to, start, bytes);
     if (ordered || last_stage_ != Stage::eTransfer) barrier(Stage::eTransfer);
     from.used = to.used = submitted + 1;
     auto held = std::make_pair(from.buffer->tensor, to.buffer->tensor);

@@ -32,7 +32,8 @@ public:
     Queue(const Queue&) = delete;
 
     void run(const Program& program, const std::vector<const Span*>& spans);
-    void copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool barrier);
+    void copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool barrier,
+              vk::DeviceSize start);
     // Writes the device's clock to slot 0 or 1 when all earlier work is done.
     void timestamp(uint32_t slot);
     std::array<uint64_t, 2> timestamps() const;

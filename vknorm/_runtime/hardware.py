@@ -11,6 +11,8 @@ KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDe
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8
 _ORDINARY = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT | HOST_CACHED
 _COMPUTE_QUEUE = 2
+# Satisfies every driver's alignment of bindings and of flushes.
+GRAIN = 256
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,10 @@ class Hardware:
 
     @property
     def max_tensor_bytes(self) -> int:
-        memory = self.host_memory(-1) if self.unified else self.device_memory(-1)
-        return min(self.max_allocation, memory.heap_bytes)
+        return self.largest_block(self.host_memory(-1) if self.unified else self.device_memory(-1))
+
+    def largest_block(self, memory: MemoryType) -> int:
+        return min(self.max_allocation, memory.heap_bytes) // GRAIN * GRAIN
 
     def _types(self, allowed: int) -> list[MemoryType]:
         types = (MemoryType(index, *entry) for index, entry in enumerate(self.memory_types))
@@ -83,13 +87,16 @@ class Hardware:
         )
 
     def host_memory(self, allowed: int) -> MemoryType:
-        """The best that the host can map. Uncached memory is very slow to read."""
+        """The best that the host can map. Uncached memory is very slow to read, and staging must
+        not take a discrete GPU's own memory.
+        """
         return max(
             (t for t in self._types(allowed) if t.flags & HOST_VISIBLE),
             key=lambda t: (
                 t.flags & HOST_CACHED,
+                self.unified or not t.flags & DEVICE_LOCAL,
                 t.heap_bytes,
-                bool(t.flags & DEVICE_LOCAL) == self.unified,
+                t.flags & DEVICE_LOCAL,
                 t.flags & HOST_COHERENT,
             ),
         )

@@ -1,6 +1,7 @@
 """Find a Vulkan loader and drivers, and make the process's one instance."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import threading
@@ -59,10 +60,6 @@ def instance() -> _native.Instance:
         return _instance
 
 
-def is_forked() -> bool:
-    return _forked
-
-
 def check_not_forked() -> None:
     if _forked:
         raise Error(
@@ -76,14 +73,12 @@ def _open() -> _native.Instance:
     for loader, variables in _attempts():
         try:
             with _environment(variables):
-                opened = _native.Instance(loader)
-                if opened.describe():
+                if opened := _with_devices(loader):
                     return opened
                 found_loader = True
-                del opened  # before the next one replaces its function table
         except _native.VulkanError:
             found_loader = True
-        except RuntimeError:  # no such library
+        except (RuntimeError, OSError):  # no such library
             pass
     for name in _DRIVER_VARIABLES:
         if found_loader and os.environ.get(name):
@@ -93,11 +88,21 @@ def _open() -> _native.Instance:
     raise NoDeviceError(f"no Vulkan {'driver' if found_loader else 'loader'} was found. {_ADVICE}")
 
 
+def _with_devices(loader: str) -> _native.Instance | None:
+    """A useless instance goes with this frame, before the next one replaces its function table."""
+    if sys.platform == "win32" and not loader.isascii():
+        # The binding reads names in the ANSI code page. A bare name finds what is already loaded.
+        ctypes.WinDLL(loader)
+        loader = _LOADER
+    opened = _native.Instance(loader)
+    return opened if opened.describe() else None
+
+
 def _attempts() -> Iterator[tuple[str, dict[str, str]]]:
     """Yield (loader, environment): first for the system's drivers, then for a SwiftShader alone."""
     own = Path(sys.prefix, "share", "vknorm", "swiftshader")
     folders = [own, *(path for root, glob in _BROWSERS for path in sorted(Path(root).glob(glob)))]
-    folders = [folder for folder in folders if (folder / _MANIFEST).exists()]
+    folders = [folder for folder in folders if os.path.exists(folder / _MANIFEST)]
     loaders = _SYSTEM_LOADERS + [str(folder / _LOADER) for folder in folders]
     chosen = any(os.environ.get(name) for name in _DRIVER_VARIABLES)
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, defaultdict
 
 from vknorm import _native
 from vknorm._errors import OutOfMemoryError, size_text
 from vknorm._runtime import failures
-from vknorm._runtime.hardware import HOST_COHERENT, Hardware, MemoryType
+from vknorm._runtime.hardware import GRAIN, HOST_COHERENT, Hardware, MemoryType
 from vknorm._runtime.stream import Stream
 
-# Satisfies every driver's alignment of bindings and of flushes.
-_GRAIN = 256
 # Small blocks are cut from slabs, because a driver may allow only 4,096 allocations.
-_SMALLEST_SLAB, _LARGEST_SLAB = 64 << 10, 4 << 20
+# A size's first slabs are small; later ones grow with the number of its blocks.
+_SMALLEST_SLAB, _LARGEST_FIRST_SLAB, _LARGEST_SLAB = 64 << 10, 4 << 20, 64 << 20
 _MOST_CACHED = 4 << 30
 # Free blocks of one size that may await the device before the host waits instead of allocating.
 _MOST_BUSY = 32 << 20
@@ -33,8 +33,8 @@ class Block:
 
 def size_class(size: int) -> int:
     """Round up by at most an eighth, or to the grain."""
-    step = 1 << (size.bit_length() - 4) if size > 8 * _GRAIN else _GRAIN
-    return (size + step - 1) // step * step or _GRAIN
+    step = 1 << (size.bit_length() - 4) if size > 8 * GRAIN else GRAIN
+    return (size + step - 1) // step * step or GRAIN
 
 
 class Pool:
@@ -56,6 +56,8 @@ class Pool:
         self._type, self._mapped = memory.index, mapped
         self._free: defaultdict[int, list[Block]] = defaultdict(list)
         self._slabs: dict[_native.Buffer, int] = {}  # -> bytes
+        self._bytes: Counter[int] = Counter()  # block size -> bytes in its slabs
+        self._largest = hardware.largest_block(memory)
 
     @property
     def allocations(self) -> int:
@@ -63,7 +65,7 @@ class Pool:
 
     @property
     def reserved(self) -> int:
-        return sum(self._slabs.values())
+        return self._bytes.total()
 
     @property
     def cached(self) -> int:
@@ -71,12 +73,16 @@ class Pool:
 
     def take(self, size: int) -> _native.Loan[Block]:
         """Lend a block for the device to write."""
-        free = self._free[rounded := size_class(size)]
+        if (rounded := size_class(size)) > self._largest:
+            rounded = self._clip(size)
+        free = self._free[rounded]
         return _native.Loan(free, free.pop() if free else self._grow(rounded, size))
 
     def take_idle(self, size: int) -> _native.Loan[Block]:
         """Lend a block for the host to write."""
-        free = self._free[rounded := size_class(size)]
+        if (rounded := size_class(size)) > self._largest:
+            rounded = self._clip(size)
+        free = self._free[rounded]
         if free and self._stream.is_done(free[-1].span.used):
             return _native.Loan(free, free.pop())
         if free and len(free) * rounded >= _MOST_BUSY:
@@ -85,26 +91,42 @@ class Pool:
             return _native.Loan(free, free.pop(0))
         return _native.Loan(free, self._grow(rounded, size))
 
+    def _clip(self, size: int) -> int:
+        if size > self._largest:
+            raise OutOfMemoryError(
+                f"this call needs a buffer of {size_text(size)}; {self._hardware.name} "
+                f"allocates up to {size_text(self._largest)} at once"
+            )
+        return self._largest
+
     def _grow(self, rounded: int, needed: int) -> Block:
         self.trim()
-        count = max(min(max(8 * rounded, _SMALLEST_SLAB), _LARGEST_SLAB) // rounded, 1)
-        size = min(count * rounded, self._hardware.max_allocation)
-        buffer = self._allocate(size)
-        if buffer is None:
-            self._stream.wait()
+        first = min(max(8 * rounded, _SMALLEST_SLAB), _LARGEST_FIRST_SLAB)
+        slab = min(max(first, self._bytes[rounded] // 8), _LARGEST_SLAB, self._largest)
+        count = max(slab // rounded, 1)
+        free = self._free[rounded]
+        if (buffer := self._allocate(count * rounded)) is None:
+            count, buffer = 1, self._reclaim(rounded, needed)
+        self._slabs[buffer] = count * rounded
+        self._bytes[rounded] += count * rounded
+        blocks = [Block(buffer, i * rounded, rounded, self._mapped) for i in range(count)]
+        free[:0] = blocks[1:]  # the longest idle come first
+        return blocks[0]
+
+    def _reclaim(self, rounded: int, needed: int) -> _native.Buffer:
+        """Allocate after giving back the cache, and failing that, arrays in garbage cycles."""
+        self._stream.wait()
+        self.trim(0)
+        if (buffer := self._allocate(rounded)) is None:
+            gc.collect()
             self.trim(0)
-            buffer = self._allocate(size)
+            buffer = self._allocate(rounded)
         if buffer is None:
             raise OutOfMemoryError(
-                f"{self._hardware.name} cannot allocate {size_text(needed)} more: this process "
+                f"{self._hardware.name} cannot allocate {size_text(needed)} more: this Device "
                 f"holds {size_text(self.reserved)} of its {size_text(self.capacity)}"
             )
-        self._slabs[buffer] = size
-        blocks = [
-            Block(buffer, i * rounded, min(rounded, size), self._mapped) for i in range(count)
-        ]
-        self._free[rounded].extend(blocks[1:])
-        return blocks[0]
+        return buffer
 
     def _allocate(self, size: int) -> _native.Buffer | None:
         # Drivers that use the host's memory hand out more than their heap, until the system kills.
@@ -123,9 +145,11 @@ class Pool:
         if (cached := self.cached) <= most:
             return
         unused: Counter[_native.Buffer] = Counter()
+        block_sizes = {}
         for blocks in self._free.values():
             for block in tuple(blocks):
                 unused[block.buffer] += block.size
+                block_sizes[block.buffer] = block.size
         doomed = set()
         for buffer, size in self._slabs.items():
             if unused[buffer] == size and cached > most // 2:
@@ -136,11 +160,12 @@ class Pool:
             count = len(blocks)
             blocks[:count] = [block for block in blocks[:count] if block.buffer not in doomed]
         for buffer in doomed:
-            del self._slabs[buffer]
+            self._bytes[block_sizes[buffer]] -= self._slabs.pop(buffer)
             buffer.release()
 
     def close(self) -> None:
         for buffer in self._slabs:
             buffer.release()
         self._slabs.clear()
+        self._bytes.clear()
         self._free.clear()

@@ -32,20 +32,31 @@ class Stream:
         self._budget = submission_work
         self._spin_ns = _SPIN_NS if spin else 0
         self._commands = self._work = 0
+        self._may_be_ahead = False
 
     def run(self, parts: Sequence[Part], spans: list[_native.Span | None]) -> None:
+        # Only the first part may wait: a Ctrl-C there must not leave a tensor half rewritten.
+        may_wait = True
         for program, commands, work in parts:
-            self._make_room(commands, work)
+            self._make_room(commands, work, may_wait)
             self.queue.run(program, spans)
+            may_wait = False
 
     def copy(self, source: _native.Span, target: _native.Span, size: int, barrier: bool) -> None:
-        self._make_room(1, size * _TRANSFER_COST)
-        self.queue.copy(source, target, size, barrier)
+        """Copy in pieces that each fit a submission."""
+        most = self._budget // _TRANSFER_COST
+        for start in range(0, size, most):
+            piece = min(size - start, most)
+            self._make_room(1, piece * _TRANSFER_COST, may_wait=not start)
+            self.queue.copy(source, target, piece, barrier and not start, start)
 
-    def _make_room(self, commands: int, work: int) -> None:
+    def _make_room(self, commands: int, work: int, may_wait: bool = True) -> None:
         if self._commands + commands > _MOST_COMMANDS or self._work + work > self._budget:
             self.submit()
+            self._may_be_ahead = True
+        if self._may_be_ahead and may_wait:
             self.wait(self.queue.submitted - _MOST_IN_FLIGHT)
+            self._may_be_ahead = False
         self._commands += commands
         self._work += work
 
