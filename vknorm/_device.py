@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from vknorm._engine import Engine
 from vknorm._errors import NoDeviceError
@@ -109,15 +110,13 @@ def devices() -> list[DeviceInfo]:
     return [_info(hardware, target_of(hardware)) for hardware in all_hardware()]
 
 
-def select(selector: object) -> Hardware:
+def select(selector: object, usage: str = "device must be a Device,") -> Hardware:
     """Find the best device that matches. None means VKNORM_DEVICE, or else any device."""
     source = ""
     if selector is None and (selector := os.environ.get("VKNORM_DEVICE") or None):
         source = "VKNORM_DEVICE="
     if isinstance(selector, bool) or not isinstance(selector, str | numbers.Integral | None):
-        raise ValueError(
-            f"device must be a Device, an index, a kind or part of a name; got {selector!r}"
-        )
+        raise ValueError(f"{usage} an index, a kind or part of a name; got {selector!r}")
     found = sorted(all_hardware(), key=lambda hardware: _BEST_FIRST.index(hardware.kind))
     text = str(selector).strip().lower()
     if selector is None:
@@ -145,7 +144,10 @@ def _warn_if_software(hardware: Hardware) -> None:
             f"vknorm found no GPU, and runs on the software driver {hardware.name}; "
             "set VKNORM_DEVICE=cpu to choose it without this warning"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        level, frame = 1, sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "vknorm":
+            level, frame = level + 1, frame.f_back
+        warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 class Device:
@@ -157,7 +159,8 @@ class Device:
         An index into `devices()`, a kind or "gpu", or part of a name. By default the device that
         VKNORM_DEVICE selects, else the best GPU, else a software driver.
     profile : str, optional
-        "minimum" holds the device to what Vulkan guarantees. By default VKNORM_PROFILE.
+        "minimum" holds the device to what Vulkan guarantees; "raspberry-pi-5", "mali", "adreno",
+        "intel" and "apple" hold it to the limits of such a GPU. By default VKNORM_PROFILE.
 
     Examples
     --------
@@ -168,9 +171,12 @@ class Device:
     """
 
     def __init__(self, selector: int | str | None = None, *, profile: str | None = None) -> None:
-        profile = os.environ.get("VKNORM_PROFILE") or None if profile is None else profile
-        limits = None if profile is None else find_profile(profile)
-        self._hardware = select(selector)
+        limits = None
+        if profile is not None:
+            limits = find_profile(profile)
+        elif profile := os.environ.get("VKNORM_PROFILE"):
+            limits = find_profile(profile, "VKNORM_PROFILE")
+        self._hardware = select(selector, "selector must be")
         target = target_of(self._hardware)
         self._open(target.capped(limits) if limits else target)
 
@@ -231,8 +237,12 @@ class Device:
 
     def close(self) -> None:
         """Free the device and its arrays. NumPy results stay valid. Closing again does nothing."""
-        self._engine.session.close()
-        self._engine.session.lost = False
+        session = self._engine.session
+        with session.lock:
+            session.close()
+            session.lost = False  # so that nothing opens it afresh
+        if self._engine.session is not session:  # another thread just did
+            self.close()
 
     def __enter__(self) -> Device:
         return self
@@ -244,16 +254,34 @@ class Device:
         return f"<vknorm.Device {self._hardware.index}: {self._hardware.name}>"
 
 
-_shared: dict[tuple[int, str], Device] = {}
+_shared: dict[tuple[int, str], Device] = {}  # by hardware and profile
 _shared_lock = threading.Lock()
+_resolved: dict[tuple[object, object, object], Device] = {}  # by selector and variables
+
+# Every NumPy call reads both variables, and os.environ takes a microsecond to miss one.
+_variables: Mapping[Any, object] = getattr(os.environ, "_data", os.environ)
+_DEVICE, _PROFILE = (
+    name if _variables is os.environ else os.environ.encodekey(name)
+    for name in ("VKNORM_DEVICE", "VKNORM_PROFILE")
+)
 
 
 def resolve(device: object) -> Device:
     """Turn a `device=` argument into a Device. Selectors of the same hardware share one."""
     if isinstance(device, Device):
         return device
+    if not (device is None or type(device) is str or type(device) is int):
+        return _share(device)
+    key = device, _variables.get(_DEVICE), _variables.get(_PROFILE)
+    found = _resolved.get(key)
+    if found is None or found._engine.session.closed:
+        found = _resolved[key] = _share(device)
+    return found
+
+
+def _share(selector: object) -> Device:
     loader.check_not_forked()
-    key = select(device).index, os.environ.get("VKNORM_PROFILE", "").lower()
+    key = select(selector).index, os.environ.get("VKNORM_PROFILE", "").lower()
     with _shared_lock:
         found = _shared.get(key)
         if found is None or (found._engine.session.closed and not found._engine.session.lost):

@@ -1,11 +1,44 @@
-"""Named sets of limits that a device can be held to."""
+"""Named sets of limits that a device can be held to.
+
+Each has the limits that a modest member of its family reports.
+"""
 
 from vknorm._planning.target import Target
 
-PROFILES = {"minimum": Target()}
+_KIB, _MIB = 1 << 10, 1 << 20
+_WHOLE_RANGE = (1 << 32) - 1
 
 
-def find_profile(name: object) -> Target:
+def _limits(
+    invocations: int, workgroups: int, shared: int, bindings: int, binding: int, subgroups: bool
+) -> Target:
+    return Target(
+        max_invocations=invocations,
+        max_workgroups=workgroups,
+        max_shared_bytes=shared,
+        max_bindings=bindings,
+        max_binding_bytes=binding,
+        subgroups=subgroups,
+        truncates_halves=False,
+    )
+
+
+PROFILES = {
+    "minimum": Target(),
+    # Mesa's V3DV
+    "raspberry-pi-5": _limits(256, 65535, 16 * _KIB, 8, 1024 * _MIB, subgroups=True),
+    # Mali-G71 under Vulkan 1.0, with the guaranteed grid and bindings
+    "mali": _limits(384, 65535, 32 * _KIB, 4, 256 * _MIB - 1, subgroups=False),
+    # Adreno 610's shared memory, and the binding range that even an Adreno 730 has
+    "adreno": _limits(1024, 65535, 16 * _KIB, 16, 128 * _MIB, subgroups=False),
+    # HD Graphics 520 and 630: the lower of what Windows and Mesa report
+    "intel": _limits(1024, 65535, 32 * _KIB, 64, 1024 * _MIB, subgroups=True),
+    # M1 under MoltenVK
+    "apple": _limits(1024, 1 << 30, 32 * _KIB, 31, _WHOLE_RANGE, subgroups=True),
+}
+
+
+def find_profile(name: object, source: str = "profile") -> Target:
     if isinstance(name, str) and name.lower() in PROFILES:
         return PROFILES[name.lower()]
-    raise ValueError(f"profile must be one of {', '.join(map(repr, PROFILES))}; got {name!r}")
+    raise ValueError(f"{source} must be one of {', '.join(map(repr, PROFILES))}; got {name!r}")
