@@ -100,6 +100,8 @@ class Case:
         for cap in caps:
             if cap == "minimum":
                 target = target.capped(Target())
+            elif cap == "discrete":
+                target = replace(target, kind="discrete")
             else:
                 lower: dict[str, Any] = {
                     name: min(most, getattr(target, name)) for name, most in _CAPS[cap].items()

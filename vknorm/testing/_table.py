@@ -17,7 +17,8 @@ from vknorm.testing._tensors import Same, Tensor
 F32, F16, BF16 = "float32", "float16", "bfloat16"
 
 _COLUMN_PLANS = ("software", "software_split", "one_pass", "split", "split_merge")
-_GPU_PLANS = ("one_pass", "reread", "split", "split_merge")
+_COLUMN_SETUPS = (*_COLUMN_PLANS, "one_pass+shared", "split+shared")
+_GPU_PLANS = ("one_pass", "one_pass_shared", "reread", "split", "split_merge")
 _ROW_PLANS = ("software", "software_split", *_GPU_PLANS)
 _ROW_SETUPS = (*_ROW_PLANS, *(f"{plan}+shared" for plan in _GPU_PLANS))
 _HARD = ("large_mean", "far", "constant", "tiny", "huge", "outliers", "nonfinite")
@@ -63,9 +64,10 @@ def _lrn(x: Tensor, size: int, setup: str = "default", label: str = "", **more: 
 
 
 def _hard_values() -> Iterator[Case]:
-    for make, shape, setups in ((_nchw, _ROWS, _ROW_SETUPS), (_nhwc, _COLUMNS, _COLUMN_PLANS)):
+    for make, shape, setups in ((_nchw, _ROWS, _ROW_SETUPS), (_nhwc, _COLUMNS, _COLUMN_SETUPS)):
         for setup in setups:
-            yield make(Tensor(shape, F32, "ramp"), setup, quick=not setup.startswith("reread"))
+            quick = not setup.startswith(("reread", "one_pass_shared"))
+            yield make(Tensor(shape, F32, "ramp"), setup, quick=quick)
             for values in _HARD:
                 yield make(Tensor(shape, F32, values), setup)
             yield make(Tensor(shape, F32, "ramp"), setup, "in_place", out=Same("x"))
@@ -94,6 +96,11 @@ def _edge_sizes() -> Iterator[Case]:
         yield _layer(Tensor((37, length), F32, "ramp"), "gpu+shared")
     for length, dtype in ((1, F16), (3, BF16), (6, F16), (129, BF16), (2048, F16)):
         yield _layer(Tensor((7, length), dtype, "ramp"), "gpu")
+    # Finite values only: a discrete GPU's plans leave out what software drivers need for the rest.
+    for dtype in (F32, F16):
+        yield _layer(Tensor((5, 768), dtype, "ramp"), "gpu+discrete")
+        yield _nchw(Tensor((2, 8, 8, 13), dtype, "ramp"), "one_pass_shared+discrete")
+        yield _nhwc(Tensor((2, 10, 12, 48), dtype, "ramp"), "gpu+discrete")
     for length in (1, 3, 64):
         yield _layer(Tensor((67, length), F32, "ramp"), "software")
     for setup in ("software+small", "one_pass+small", "split+minimum+small"):
@@ -115,12 +122,13 @@ def _few_bindings() -> Iterator[Case]:
     """The lean variants, on 16-bit data."""
     rows = [f"{plan}+minimum" for plan in ("software_split", "one_pass", "split")]
     rows += ["one_pass+lean", "split+lean"]
-    columns = ["software_split+minimum", "split+minimum"]
+    columns = ["software_split+minimum", "split+minimum", "split+lean"]
     for make, shape, setups in ((_nchw, _ROWS, rows), (_nhwc, _COLUMNS, columns)):
         for setup in setups:
             yield make(Tensor(shape, F16, "ramp"), setup, quick=True)
             for values in _HARD_HALVES:
                 yield make(Tensor(shape, F16, values), setup)
+            yield make(Tensor(shape, F16, "ramp"), setup, "in_place", out=Same("x"))
             yield make(Tensor(shape, F16, "zeros"), setup, "eps", eps=1e-12)
             small = Tensor((5, *shape[1:]), F16, "ramp")
             yield make(small, f"{setup}+small", quick=setup == "split+minimum")
@@ -253,6 +261,10 @@ def _local_response() -> Iterator[Case]:
         ((3, 19, 5, 7), F16, 5, {}, "gpu"),
         ((3, 19, 3, 3), BF16, 2, {"activation": "tanh"}, "software_split"),
         ((2, 19, 4, 8), BF16, 9, {"beta": 0.3}, "gpu+minimum"),
+        ((3, 19, 3, 3), F32, 5, {}, "gpu"),
+        ((3, 19, 5, 6), F32, 9, {}, "gpu"),
+        ((3, 19, 5, 7), F32, 5, {}, "software"),
+        ((3, 19, 3), F16, 3, {}, "gpu"),
         ((2, 19, 4, 8), F32, 1, {}, "software"),
         ((2, 5, 7, 16), F32, 5, last, "default"),
         ((3, 5, 7, 13), F32, 4, last | {"window": "onnx", "beta": 0.5}, "gpu"),
@@ -307,6 +319,7 @@ def _real_sizes() -> Iterator[Case]:
         yield _case("instance_norm", Tensor((1, 2, 257, 256), F16, "offset"), setup)
         yield _layer(Tensor((65537, 4)), setup)
         yield _layer(Tensor((64, 4096), F32, "offset"), setup)
+        yield _layer(Tensor((3, 31999), F16, "offset"), setup)
 
 
 @functools.cache
