@@ -1,0 +1,157 @@
+"""What the tests of operations, arrays and plans share."""
+
+import contextlib
+import itertools
+import math
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import vknorm
+from vknorm._describe import OPERATIONS
+from vknorm._planning.target import FORCED_PLANS, Target, Tuning
+from vknorm._prepare import prepare
+from vknorm._view import View
+from vknorm.testing import assert_accurate
+from vknorm.testing._forcing import forcing
+
+# Compiling pipelines is most of the tests' time, so tables run in part unless this is set.
+EXHAUSTIVE = os.environ.get("VKNORM_TEST_EXHAUSTIVE") == "1"
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+DTYPES = {"float32": np.dtype("float32"), "float16": np.dtype("float16"), "bfloat16": BFLOAT16}
+ACTIVATIONS = [
+    "relu",
+    "silu",
+    "gelu",
+    "gelu_tanh",
+    "sigmoid",
+    "tanh",
+    "hardswish",
+    ("leaky_relu", 0.125),
+    ("clip", -0.5, 1.25),
+]
+
+_GPU = Tuning(serial=False)
+PLANS = {
+    **{name: {"plan": name} for name in FORCED_PLANS},
+    "gpu": {"tuning": _GPU, "kind": "discrete"},
+    "minimum": {"profile": "minimum", "tuning": _GPU},
+    "minimum_split": {"profile": "minimum", "plan": "split"},
+    "minimum_software": {"profile": "minimum", "tuning": Tuning(serial=True)},
+    # As a tensor larger than a binding or a grid is split.
+    "chunked": {"tuning": _GPU, "max_binding_bytes": 4096, "max_workgroups": 5},
+}
+
+DISCRETE = Target(
+    kind="discrete",
+    max_invocations=1024,
+    max_workgroups=2**31 - 1,
+    max_shared_bytes=48 << 10,
+    max_bindings=32,
+    max_binding_bytes=2**32 - 1,
+    subgroups=True,
+    truncates_halves=False,
+    cores=132,
+)
+TARGETS = {
+    "discrete": DISCRETE,
+    "integrated": Target(max_invocations=1024, max_bindings=16, subgroups=True),
+    "minimum": Target(),
+    "software": Target(kind="cpu", max_invocations=256, max_bindings=16, cores=4),
+}
+
+
+def on(plan, device=None, **limits):
+    """Force a key of PLANS, or nothing for None, onto the default device."""
+    device, forced = device or vknorm.default_device(), (PLANS[plan] if plan else {}) | limits
+    if "kind" in forced and device.info.kind == "cpu":
+        forced["truncates_halves"] = True  # SwiftShader still needs its float16 workaround
+    return forcing(device, **forced)
+
+
+def table(every=1, **columns):
+    """Parametrize over the product of `columns`, or over a diagonal cut of one row in `every`.
+
+    A dict gives its keys. If some column has `every` values or more, the cut still has each
+    combination of all the other columns.
+    """
+    rows = itertools.product(*(enumerate(values) for values in columns.values()))
+    kept = [
+        [value for _, value in row]
+        for row in rows
+        if EXHAUSTIVE or sum(index for index, _ in row) % every == 0
+    ]
+    ids = ["-".join(str(value).replace(" ", "") for value in row) for row in kept]
+    return pytest.mark.parametrize(list(columns), kept, ids=ids)
+
+
+def normal(shape, dtype="float32", mean=0.0, deviation=1.0, seed=0):
+    values = np.random.default_rng(seed).standard_normal(shape) * deviation + mean
+    return np.asarray(values).astype(DTYPES.get(dtype, dtype))
+
+
+def affine(shape, dtype="float32"):
+    return {"weight": normal(shape, dtype, 1, 0.2, seed=1), "bias": normal(shape, dtype, seed=2)}
+
+
+def example(name, shape, dtype="float32", channel_axis=1):
+    """The keyword arguments after x of a typical call, with parameters in `dtype`."""
+    channels, axis = shape[channel_axis], {"channel_axis": channel_axis}
+    values = affine(channels, dtype)
+    statistics = {"mean": normal(channels, dtype, seed=3), "var": values["weight"][::-1] * 2}
+    return {
+        "group_norm": {"num_groups": math.gcd(channels, 2), **values, **axis},
+        "instance_norm": values | axis,
+        "layer_norm": {"normalized_shape": shape[-1], **affine(shape[-1], dtype)},
+        "rms_norm": {"normalized_shape": shape[-1], "weight": affine(shape[-1], dtype)["weight"]},
+        "batch_norm": statistics | values | axis,
+        "scale_shift": {"scale": values["weight"], "shift": values["bias"], **axis},
+        "local_response_norm": {"size": 3, "alpha": 0.5, **axis},
+        "normalize": {"axis": channel_axis},
+        "moments": {"axes": channel_axis},
+    }[name]
+
+
+FUSING = ("group_norm", "instance_norm", "layer_norm", "rms_norm")
+# The operations whose result has x's shape.
+SHAPED = (*FUSING, "batch_norm", "scale_shift", "local_response_norm", "normalize")
+
+
+def snapshot(value):
+    return np.array(value) if isinstance(value, np.ndarray | vknorm.Array) else value
+
+
+def checked(name, *args, **kwargs):
+    """Call an operation, hold it to the accuracy bound, and return its result."""
+    before = [snapshot(a) for a in args], {key: snapshot(a) for key, a in kwargs.items()}
+    result = getattr(vknorm, name)(*args, **kwargs)
+    assert_accurate(result, name, *before[0], **before[1])
+    return result
+
+
+def assert_same_bits(a, b):
+    a, b = np.asarray(a), np.asarray(b)
+    assert (a.dtype, a.shape) == (b.dtype, b.shape)
+    np.testing.assert_array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
+
+
+@contextlib.contextmanager
+def raises(kind, message):
+    """Expect exactly that error, with that whole message."""
+    with pytest.raises(kind) as caught:
+        yield
+    assert (type(caught.value), str(caught.value)) == (kind, message)
+
+
+def prepared(name, target, **arguments):
+    """Plan a call without a device. Arrays are given as Views, and options keep their defaults."""
+    operation, function = OPERATIONS[name], getattr(vknorm, name)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    given = defaults | function.__kwdefaults__ | arguments
+    arrays = [given[array] for array in operation.arrays]
+    assert all(array is None or isinstance(array, View) for array in arrays)
+    return prepare(operation, arrays, [given[o] for o in operation.options], target, 1 << 40)
