@@ -28,7 +28,7 @@ class Stream:
 
     def __init__(self, context: _native.Context, submission_work: int, spin: bool) -> None:
         self.queue = _native.Queue(context)
-        self.broken = False  # recorded work was dropped, so no array can be trusted
+        self.broken = False  # work was dropped, or its fate is unknown: no array can be trusted
         self._budget = submission_work
         self._spin_ns = _SPIN_NS if spin else 0
         self._commands = self._work = 0
@@ -70,7 +70,7 @@ class Stream:
 
     def is_done(self, serial: int) -> bool:
         queue = self.queue
-        return serial <= queue.completed or (serial <= queue.submitted and queue.wait(serial, 0, 0))
+        return serial <= queue.completed or (serial <= queue.submitted and self._poll(serial, 0, 0))
 
     def wait(self, serial: int | None = None) -> None:
         """Wait for one submission, or for all that was recorded."""
@@ -79,5 +79,12 @@ class Stream:
             self.submit()
             serial = queue.submitted
         spin_ns = self._spin_ns
-        while serial > 0 and not queue.wait(serial, spin_ns, _SLEEP_NS):
+        while serial > 0 and not self._poll(serial, spin_ns, _SLEEP_NS):
             spin_ns = 0
+
+    def _poll(self, serial: int, spin_ns: int, sleep_ns: int) -> bool:
+        try:
+            return self.queue.wait(serial, spin_ns, sleep_ns)
+        except _native.VulkanError:
+            self.broken = True
+            raise
