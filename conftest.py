@@ -6,11 +6,20 @@ import pytest
 
 import vknorm
 
-os.environ.setdefault("VKNORM_DEVICE", "swiftshader")
+os.environ["VKNORM_DEVICE"] = os.environ.get("VKNORM_DEVICE") or "swiftshader"
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "drivers: needs a particular software driver, or tools that tools/test installs"
+    )
 
 
 def pytest_report_header():
-    return f"vknorm {vknorm.__version__} on {vknorm.default_device().info}"
+    try:
+        return f"vknorm {vknorm.__version__} on {vknorm.default_device().info}"
+    except vknorm.Error as error:
+        raise pytest.UsageError(f"{error}\ntools/test sets up all that the tests need.") from None
 
 
 @pytest.fixture
