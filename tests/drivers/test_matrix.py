@@ -1,0 +1,158 @@
+"""The cases of `vknorm check` on other drivers, limits and memory paths.
+
+tests/testing/test_cases.py runs them all on the default device.
+"""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from drivers.limits import exceeded
+from drivers.processes import VALIDATION, run, run_silently
+from runtime.rigs import MIB, opened, session_of
+from support import SHAPED, checked, example, normal
+
+import vknorm
+from vknorm._device import select
+from vknorm._planning.plan import Plan
+from vknorm._planning.profiles import PROFILES
+from vknorm._planning.target import Target, Tuning
+from vknorm._runtime.hardware import HOST_COHERENT
+from vknorm._shaders.library import library
+from vknorm.testing import _runner, _selection, assert_accurate, cases
+from vknorm.testing._forcing import forcing
+
+
+def passed(device, chosen):
+    outcomes = list(_runner.run(device, chosen))
+    failures = [outcome.explanation for outcome in outcomes if outcome.problem]
+    assert outcomes and not failures, "\n".join(failures)
+    return outcomes
+
+
+def shaders(outcomes):
+    return {shader for outcome in outcomes for shader in outcome.shaders}
+
+
+def run_on_lavapipe(subgroup_size, everything):
+    device = vknorm.default_device()
+    assert device.info.driver.startswith("llvmpipe")
+    assert device.info.limits["subgroup_size"] == subgroup_size
+    shuffling, _ = _selection.select([".subgroup"], target=device._engine.target)
+    chosen = cases() if everything else [*cases(quick=True), *shuffling]
+    assert shaders(passed(device, chosen)) == set(library().names)
+    checked("layer_norm", normal((4, 64)), 64)
+    assert "subgroups" in device.info.features
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize(("subgroup_size", "everything"), [(8, True), (4, False)])
+def test_lavapipe(subgroup_size, everything):
+    variables = {"VKNORM_DEVICE": "llvmpipe", "LP_NATIVE_VECTOR_WIDTH": str(32 * subgroup_size)}
+    run_silently(run_on_lavapipe, subgroup_size, everything, **variables)
+
+
+@pytest.fixture(scope="module")
+def roomy():
+    """lavapipe has the 1,024 invocations that SwiftShader lacks. The profiles share pipelines."""
+    with vknorm.Device("llvmpipe") as device:
+        yield device
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("name", PROFILES)
+def test_profile(roomy, name):
+    with forcing(roomy, profile=name, kind="integrated"):
+        outcomes = passed(roomy, cases(quick=True))
+        # The GPU planner's own choices, with rows that fill its largest workgroup.
+        longest = roomy._engine.target.register_elements
+        checked("layer_norm", normal((3, longest), mean=10), longest, device=roomy)
+        for axis in (1, -1):
+            x = normal((2, 64, 64, 64), "float16")
+            arguments = example("group_norm", x.shape, channel_axis=axis) | {"residual": x[::-1]}
+            checked("group_norm", x, **arguments, device=roomy)
+        plans = [call.plan for call, _ in roomy._engine.calls.values()]
+    assert any(re.search("shared|subgroup", shader) for shader in shaders(outcomes))
+    for plan in [*plans, *(Plan(outcome.dispatches) for outcome in outcomes)]:
+        assert not exceeded(plan, PROFILES[name])
+
+
+def every_transfer(device):
+    """NumPy in and out, small and large, in place, and mixed with arrays that are reused."""
+    for name in SHAPED:
+        for shape in ((2, 4, 8, 64), (2, 4, 2 * MIB // 2048, 64)):
+            x, arguments = normal(shape), example(name, shape)
+            checked(name, x, **arguments, device=device)
+            checked(name, x, **arguments, out=x, device=device)
+            array = vknorm.asarray(x, device=device)
+            for _ in range(3):
+                getattr(vknorm, name)(array, **arguments)
+            checked(name, array, **arguments, out=np.empty_like(x))
+    x = normal((64, 64))
+    array = vknorm.asarray(x, device=device)
+    graph = vknorm.capture(lambda a: vknorm.layer_norm(a, 64), array)
+    for _ in range(1200):  # over several submissions
+        y = graph(array)
+    assert_accurate(y, "layer_norm", x, 64)
+
+
+def test_the_staged_path():
+    with opened(staged=True) as device:
+        assert session_of(device).pool is not session_of(device).host_pool
+        passed(device, cases(quick=True))
+        every_transfer(device)
+
+
+@pytest.mark.parametrize("serial", [False, True], ids=["gpu", "software"])
+def test_bindings_so_small_that_every_operation_is_split(serial):
+    shape = 2, 8, 33, 20
+    calls = [(name, (normal(shape),), example(name, shape)) for name in (*SHAPED, "moments")]
+    calls.append(("group_norm", (normal(shape),), example("group_norm", shape, channel_axis=-1)))
+    calls.append(("coefficients", (normal((64, 64)), normal((64, 64)) ** 2 + 1), {}))
+    with opened(target={"max_binding_bytes": 4096, "tuning": Tuning(serial=serial)}) as device:
+        engine = device._engine
+        for name, arrays, arguments in calls:
+            engine.calls.clear()
+            checked(name, *arrays, **arguments, device=device)
+            ((call, _),) = engine.calls.values()
+            assert not exceeded(call.plan, engine.target), name
+            assert max(Counter(d.shader for d in call.plan.dispatches).values()) > 1, name
+
+
+def run_validated(staged):
+    with opened(staged) as device:
+        passed(device, cases(quick=True))
+        every_transfer(device)
+    # Copies in pieces, a call over many submissions, and real flushes.
+    Target.submission_bytes = MIB
+    types = [(flags & ~HOST_COHERENT, heap) for flags, heap in select(None).memory_types]
+    with opened(staged, memory_types=types) as device:
+        checked("layer_norm", normal((4 * MIB // 256 + 1, 64)), 64, device=device)
+        vknorm.layer_norm(vknorm.asarray(normal((8192, 64)), device=device), 64)  # left in flight
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize(("driver", "staged"), [("swiftshader", True), ("llvmpipe", False)])
+def test_the_validation_layer_is_silent(driver, staged):
+    run_silently(run_validated, staged, VKNORM_DEVICE=driver, **VALIDATION)
+
+
+def drop_the_barriers():
+    device = vknorm.default_device()
+    pipelines = session_of(device).pipelines
+    load = pipelines.load
+    pipelines.load = lambda plan: load(
+        replace(plan, dispatches=tuple(replace(d, barrier=False) for d in plan.dispatches))
+    )
+    x = vknorm.asarray(normal((4, 64)))
+    for _ in range(2):
+        x = vknorm.layer_norm(x, 64)
+    x.numpy()
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("driver", ["swiftshader", "llvmpipe"])
+def test_the_validation_layer_would_report_a_missing_barrier(driver):
+    assert "SYNC-HAZARD" in run(drop_the_barriers, VKNORM_DEVICE=driver, **VALIDATION).stdout
