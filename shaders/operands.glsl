@@ -1,9 +1,12 @@
 // The operands of the normalization passes. A shader that writes the result defines APPLIES first.
 
+// Not `readonly`: in place, the outputs are the same memory.
+#define MAY_ALIAS
+
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 8) const uint PRE_BIAS_TYPE = ABSENT;
 layout(constant_id = 9) const bool PER_SAMPLE = false;
-INPUT(x, 0, X_TYPE, readonly)
+INPUT(x, 0, X_TYPE, MAY_ALIAS)
 INPUT(pre_bias, 2, PRE_BIAS_TYPE, restrict readonly)
 
 #ifdef APPLIES
@@ -19,7 +22,7 @@ INPUT(bias, SLOT(2, 6), BIAS_TYPE, restrict readonly)
 #if defined(FULL) && !defined(NO_RESIDUAL)
 layout(constant_id = 13) const uint RESIDUAL_TYPE = ABSENT;
 layout(constant_id = 14) const bool REPEATED_RESIDUAL = false;
-INPUT(residual, 4, RESIDUAL_TYPE, readonly)
+INPUT(residual, 4, RESIDUAL_TYPE, MAY_ALIAS)
 
 Pack load_input(uint index, uint width) {
     Pack s = load_x(index, width);

@@ -89,6 +89,7 @@ uint narrow(vec2 pair, uint type) {
 
 // Declares `store_<name>(index, pack, width)`. The other half of a lone 16-bit element's word may
 // be another invocation's, or lie outside the user's view, so only atomics touch that word.
+// Both depend on the value: in place, a compiler could otherwise clear the input before loading it.
 #define OUTPUT(name, slot, type) \
     layout(binding = slot) buffer name##1 { uint name##_words[]; }; \
     layout(binding = slot) buffer name##2 { uvec2 name##_pairs[]; }; \
@@ -101,9 +102,9 @@ uint narrow(vec2 pair, uint type) {
             if (width >= 4) name##_quads[i >> 2] = floatBitsToUint(v[0]); \
             if (width == 8) name##_quads[(i >> 2) + 1] = floatBitsToUint(v[1]); \
         } else if (width == 1) { \
-            uint shift = i << 4 & 16; \
-            atomicAnd(name##_words[i >> 1], ~(0xffffu << shift)); \
-            atomicOr(name##_words[i >> 1], narrow(vec2(v[0].x, 0), type) << shift); \
+            uint shift = i << 4 & 16, bits = narrow(vec2(v[0].x, 0), type) << shift; \
+            atomicAnd(name##_words[i >> 1], ~(0xffffu << shift) | bits); \
+            atomicOr(name##_words[i >> 1], bits); \
         } else if (width == 2) { \
             name##_words[i >> 1] = narrow(v[0].xy, type); \
         } else { \

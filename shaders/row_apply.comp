@@ -34,37 +34,44 @@ Stat apply_packs(Segment s) {
 Pack held[PACKS];
 Affine affine[PACKS];
 
-void load_round(Segment s, uint first) {
+void load_round(Segment s, uint first, uint step) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        uint index = pack_index(s, first + k * TEAM);
+        uint index = pack_index(s, first + k * step);
         held[k] = load_sum(s, index, WIDTH);
         affine[k] = affine_for(s, index, WIDTH);
     }
 }
 
-void store_round(Segment s, uint first, Stat stat) {
+void store_round(Segment s, uint first, uint step, Stat stat) {
     float scale = inverse_scale(stat, p.eps);
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        uint pack = first + k * TEAM, index = s.body + pack * WIDTH;
-        if (pack < s.packs) standardize(index, held[k], stat.high, scale, affine[k], WIDTH);
+        uint pack = first + k * step;
+        if (pack < s.packs) standardize(s.body + pack * WIDTH, held[k], stat.high, scale, affine[k], WIDTH);
     }
 }
 
-// Without MEASURE a segment is one round, whose loads are under way while the partials merge.
-Stat apply_packs(Segment s) {
-    if (!MEASURE && s.packs > 0) load_round(s, MEMBER);
+// The segment is one round of packs, whose loads are under way while the partials merge.
+Stat apply_once(Segment s) {
+    if (s.packs > 0) load_round(s, MEMBER, TEAM);
     Stat stat = stat_for(s);
-    if (MEASURE) {
-        // Backwards: what was read last is still in the cache.
-        for (uint left = (s.packs + (PACKS * TEAM - 1) - MEMBER) / (PACKS * TEAM); left > 0; left--) {
-            load_round(s, MEMBER + (left - 1) * (PACKS * TEAM));
-            store_round(s, MEMBER + (left - 1) * (PACKS * TEAM), stat);
-        }
-    } else {
-        store_round(s, MEMBER, stat);
+    store_round(s, MEMBER, TEAM, stat);
+    return stat;
+}
+
+// Goes backwards, since what was read last is still in the cache. For the same reason, teams that
+// measure the same row take turns along it.
+Stat measure_and_apply(Segment s) {
+    Stat stat = stat_for(s);
+    uint first = MEMBER + s.number * TEAM, step = SEGMENTED ? TEAM * p.segments : TEAM;
+    s = whole_row(s);
+    for (uint left = (s.packs + PACKS * step - 1 - first) / (PACKS * step); left > 0; left--) {
+        load_round(s, first + (left - 1) * PACKS * step, step);
+        store_round(s, first + (left - 1) * PACKS * step, step, stat);
     }
     return stat;
 }
+
+Stat apply_packs(Segment s) { return MEASURE ? measure_and_apply(s) : apply_once(s); }
 #endif
 
 void main() {

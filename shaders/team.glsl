@@ -24,9 +24,11 @@ const uint TEAM = 1;
 #if defined(SUBGROUP)
 shared vec2 sums[2 * WORKGROUP];
 
+const uint MOST_LEVELS = 7;  // Vulkan's subgroups have at most 128 lanes
+
 vec2 butterfly(vec2 value, uint lanes) {
-    [[unroll]] for (uint step = 1; step < TEAM; step *= 2)
-        if (step < lanes) value += subgroupShuffleXor(value, step);
+    [[unroll]] for (uint level = 0; level < MOST_LEVELS; level++)
+        if (1u << level < min(lanes, TEAM)) value += subgroupShuffleXor(value, 1u << level);
     return value;
 }
 

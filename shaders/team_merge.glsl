@@ -17,8 +17,9 @@ Stat team_merge(Stat mine, float origin) {
 // Merges the `count` partials from index `first`.
 Stat merge_parts(uint first, uint count) {
     float origin = PARTS(first).high;
-    Stat mine = NOTHING;
-    [[dont_unroll]] for (uint i = MEMBER; i < count; i += TEAM) mine = merged(mine, PARTS(first + i));
+    Stat mine = PARTS(first + min(MEMBER, count - 1));
+    if (MEMBER >= count) mine = NOTHING;
+    for (uint i = MEMBER + TEAM; i < count; i += TEAM) mine = merged(mine, PARTS(first + i));
     return team_merge(mine, origin);
 }
 #endif

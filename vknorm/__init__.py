@@ -1,6 +1,8 @@
 """Neural-network normalization on any Vulkan GPU. NumPy goes in and NumPy comes out."""
 
+import importlib
 import pkgutil
+from types import ModuleType
 
 # Run from a checkout's root after `pip install .`, the compiled parts are in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -52,3 +54,10 @@ __all__ = [
     "rms_norm",
     "scale_shift",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import the optional parts when they are first used."""
+    if name in ("onnx", "testing", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -40,15 +40,14 @@ def on_device(arguments: Arguments, device: vknorm.Device) -> Arguments:
     }
 
 
-def measure(
-    workload: Workload, device: vknorm.Device, warm_up: float = timing.WARM_UP_SECONDS
-) -> Row:
+def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = None) -> Row:
+    """`host` is the workload's arguments, if they are at hand."""
     function = getattr(vknorm, workload.function)
     try:
         check_size(
             "x", dense(workload.dtype, workload.shape), device.info.limits["max_tensor_bytes"]
         )
-        host = workload.arguments()
+        host = host or workload.arguments()
         arguments = on_device(host, device)
         pairs = timing.rotation(arguments.pop("x"))
 
@@ -59,10 +58,8 @@ def measure(
         vknorm.scale_shift(x, np.full(x.shape[-1], np.nan), channel_axis=-1, out=out)
         if reason := _fault(workload, host, operation(x, out).numpy()):
             return Row(workload, "failed", reason)
-        copied = timing.device_microseconds(timing.copy, pairs, warm_up)
-        return Row(
-            workload, "ok", "", timing.device_microseconds(operation, pairs, warm_up), copied
-        )
+        copied = timing.device_microseconds(timing.copy, pairs)
+        return Row(workload, "ok", "", timing.device_microseconds(operation, pairs), copied)
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
 

@@ -50,6 +50,10 @@ class Work:
     moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
 
     @property
+    def nbytes(self) -> int:
+        return self.tensors["x"].size * self.tensors["x"].itemsize
+
+    @property
     def widest_pack(self) -> int:
         return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0)
 

@@ -65,7 +65,7 @@ class _Dense:
         }
         numbers = {"k": problem.k, "alpha": problem.alpha, "beta": problem.beta, "elements": size}
         push = {**push, **numbers, **activation_push(problem.activation)}
-        operands, workgroup = {"x": self.x, "y": self.y}, self.builder.target.workgroup()
+        operands, workgroup = {"x": self.x, "y": self.y}, min(self.builder.target.workgroup(), 128)
         work = Pass(shader, chosen, push, operands, spans, workgroup, rereads=rereads)
         self.builder.launch(work, units)
 
@@ -110,13 +110,14 @@ def _innermost(dense: _Dense, channels: int) -> None:
 
 def _planar(dense: _Dense, channels: int, plane: int) -> None:
     target = dense.builder.target
-    # On a software driver a wide load costs as much as its elements, so loads aside are waste.
-    width = 4 // dense.y.itemsize if target.serial and plane % 4 else target.tuning.width or 4
+    width = 4 if plane % 4 == 0 else 8
+    if target.serial and plane % 4:  # there a wide load costs as much as its elements
+        width = 4 // dense.y.itemsize
     width = min(width, 16 // dense.x.itemsize, 1 << plane.bit_length() - 1)
     skew = (plane + width // 2) % width - width // 2
     pitch, volume = plane - skew, channels * plane
     across = pitch // width
-    lines = target.tuning.packs or 4
+    lines = target.tuning.packs or (3 if width == 8 else 6 if dense.x.itemsize == 2 else 4)
     aside = ceil_div(max(dense.before, dense.after) * abs(skew), width)
     if (lines + dense.window["SIZE"]) * pitch > MAX_ELEMENTS // 2:
         raise DoesNotFit

@@ -8,6 +8,7 @@ from vknorm._planning.builder import Builder, present
 from vknorm._planning.grouping import Axes, Work
 from vknorm._planning.problems import Moments, Normalize, ScaleShift
 from vknorm._planning.strided import Staging, is_aligned
+from vknorm._planning.tiling import choose_tiling
 from vknorm._view import Shape, View
 
 
@@ -73,7 +74,7 @@ def plan_scale_shift(builder: Builder, problem: ScaleShift) -> None:
 
 
 def _reduce(builder: Builder, work: Work) -> None:
-    tiling = columns.tiling(builder.target, work) if work.grouping.height > 1 else None
+    tiling = choose_tiling(builder.target, work) if work.grouping.height > 1 else None
     if tiling:
         columns.plan(builder, work, tiling)
     else:

@@ -1,6 +1,5 @@
 """Passes over rows (shaders/rows.glsl): their constants, and what each unit of work touches."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from vknorm._planning.grouping import Work, wrapped
 from vknorm._view import View
 
 # A row with fewer packs than this would be mostly head and tail.
-_SHORT_RAGGED_PACKS = 16
+_SHORT_RAGGED_PACKS = 12
 # Teams smaller than this share a workgroup.
 _SMALLEST_WORKGROUP = 128
 
@@ -36,9 +35,11 @@ class Rows:
 
     def _pack_width(self) -> int:
         width = min(self.builder.target.tuning.width or 8, self.work.widest_pack)
-        if self.length < self.builder.target.tuning.get("short", _SHORT_RAGGED_PACKS) * width:
-            halves = any(view.itemsize == 2 for view in self.work.tensors.values())
-            return max(math.gcd(self.length, width), min(2 if halves else 1, width))
+        narrowest = 4 // min(view.itemsize for view in self.work.tensors.values())
+        while (
+            width > narrowest and self.length % width and self.length < _SHORT_RAGGED_PACKS * width
+        ):
+            width //= 2
         return width
 
     def segments(self, cut: Cut) -> int:

@@ -9,9 +9,9 @@ from vknorm._planning.row_passes import Cut, Rows
 from vknorm._planning.target import Target
 
 # The counts of packs that the one-pass shader is built for: few, so that lengths share pipelines.
-_PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20)
+_PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26)
 # Elements that an invocation holds when rows are plenty, and at the most.
-_USUAL_HELD, _MOST_HELD = 32, 80
+_USUAL_HELD, _MOST_HELD = 32, 104
 # Elements for one invocation of a software driver: enough to hide its start, and within its cache.
 _SERIAL_RUN = 4096
 # Invocations that keep one core busy.
@@ -65,12 +65,7 @@ def _method(target: Target, rows: Rows) -> str:
     if forced:
         return "split" if forced == "one_pass" and not fits else forced
     if fits:
-        # One workgroup's registers would fill a core, which then loads or computes but never both.
-        # For 16-bit data, which has twice the arithmetic to a byte, a cached reading is cheaper.
-        fills_core = rows.length > target.register_elements // 2 and rows.count > target.cores
-        return (
-            "reread" if fills_core and rows.width == 8 and target.kind == "discrete" else "one_pass"
-        )
+        return "one_pass"
     shares = _shares(target, rows)
     one_each = 0.7 * target.cores <= rows.count * shares <= target.cores
     if one_each and rows.nbytes * max(shares - 1, 1) <= _REREAD_BYTES and target.kind == "discrete":
@@ -101,13 +96,16 @@ def _register_cut(target: Target, rows: Rows) -> Cut:
     """Small teams have the cheapest sums; larger ones fill the device when rows are few."""
     largest = target.largest_workgroup()
     usual = min(_USUAL_HELD // rows.width, 8)
-    team = max(
-        power_above(ceil_div(rows.packs, usual)), min(power_above(ceil_div(rows.packs, 2)), 8)
-    )
+    # A team should read a long enough run at once, and have members for a head and a tail.
+    least = power_above(ceil_div(rows.packs, 2 if rows.length % rows.width else 3))
+    least = min(max(least, 4), power_above(rows.packs), 32)
+    team = max(power_above(ceil_div(rows.packs, usual)), least)
     while rows.count * team < target.cores * _CORE_INVOCATIONS // 4 and 4 * team <= rows.packs:
         team *= 2
-    if target.kind == "discrete" and rows.length <= largest // 2 * _MOST_HELD:
-        team = min(team, largest // 2)
+    if target.kind == "discrete":
+        # Two workgroups on a core take turns to load and to compute, if their registers allow.
+        for smaller in (largest // 2, largest // 4)[: 1 + (rows.count > target.cores)]:
+            team = min(team, smaller) if rows.length <= smaller * _MOST_HELD else team
     team = min(target.tuning.team or team, largest)
     needed = ceil_div(rows.packs, team)
     return Cut(team, next((count for count in _PACK_COUNTS if count >= needed), needed))
@@ -117,8 +115,12 @@ def _has_room_for_affine(target: Target, rows: Rows, cut: Cut) -> bool:
     if target.kind != "discrete":
         return False
     if rows.work.grouping.group_channels == 1 or rows.work.grouping.plane % rows.width == 0:
-        return cut.packs * (rows.width + 2) <= _MOST_HELD + 20
-    return rows.work.grouping.plane == 1 and cut.packs <= 4
+        return cut.packs * (rows.width + 2) <= _MOST_HELD * min(512 / cut.team, 1)
+    return (
+        rows.work.grouping.plane == 1
+        and cut.packs * rows.width <= _USUAL_HELD
+        and not rows.length % rows.width
+    )
 
 
 def _streaming_cut(target: Target, rows: Rows, largest_team: int, packs: int) -> Cut:
@@ -149,7 +151,9 @@ def _split(builder: Builder, rows: Rows) -> None:
     rows.launch("row_reduce", cut, {**work.measured, **results}, parts, MOMENTS="mean" in results)
 
     few = min(target.tuning.merge_parts or max(usual.team, 16), target.unit_elements)
-    if work.moments or parts > few:
+    # Merging in every team costs arithmetic, which large 16-bit tensors have none to spare for.
+    busy = rows.width == 8 and target.is_large(work.nbytes)
+    if work.moments or parts > few or busy:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
         usual = replace(usual, packs=target.tuning.get("apply_packs", usual.packs))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from vknorm._planning.builder import QUAD, Builder, Pass, ceil_div, round_up
+from vknorm._planning.builder import QUAD, Builder, Pass, ceil_div
 from vknorm._planning.plan import ALIGNMENT, Range
 from vknorm._planning.problems import Copy
 from vknorm._view import Shape, View, coalesce
@@ -26,12 +26,15 @@ def combine(builder: Builder, y: View, *terms: View) -> None:
     """y = the sum of up to three views that do not overlap it."""
     views = [view.transpose(y.order) for view in (y, *terms)]
     runs = coalesce(views) or [(1, (1,) * len(views))]
-    size = y.size * y.itemsize
     plain = len(terms) == 1 and terms[0].dtype == y.dtype and runs == [(y.size, (1, 1))]
-    if plain and size % QUAD == 0 and all(map(is_aligned, views)):
-        source = Range(terms[0].slot, terms[0].offset * y.itemsize, round_up(size, QUAD))
+    if plain and all(map(is_aligned, views)):
+        quads, rest = divmod(y.size, QUAD // y.itemsize)
+        source = Range(terms[0].slot, terms[0].offset * y.itemsize, quads * QUAD)
         builder.copy_bytes(source, y.slot, y.offset * y.itemsize)
-        return
+        if not rest:
+            return
+        runs = [(rest, (1, 1))]
+        views = [view._replace(offset=view.offset + y.size - rest) for view in views]
     shape = tuple(n for n, _ in runs)
     strides = zip(*(steps for _, steps in runs), strict=True)
     _box(builder, [v._replace(shape=shape, strides=s) for v, s in zip(views, strides, strict=True)])

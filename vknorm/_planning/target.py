@@ -80,6 +80,10 @@ class Target:
         """The longest row that a workgroup holds in registers."""
         return self.largest_workgroup() * (40 if self.kind == "discrete" else 32)
 
+    def is_large(self, nbytes: int) -> bool:
+        """Whether a pass over that many bytes takes much longer than a dispatch does."""
+        return nbytes > self.cores * (256 << 10)
+
     def largest_workgroup(self, shared_per_invocation: int = 16) -> int:
         """A power of two. Beyond 256, small GPUs run out of registers."""
         most = 1024 if self.kind == "discrete" else 256
