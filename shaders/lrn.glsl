@@ -22,14 +22,10 @@ Pack response(Pack x, Pack squares) {
     return activate(x);
 }
 
-// Stores what lies within the tensor. Only if `ragged` can its end fall inside a pack.
-void store_clipped(uint index, Pack y, bool ragged) {
-    if (index + WIDTH <= p.elements) {
-        store_y(index, y, WIDTH);
-    } else if (ragged) {
-        for (; index < p.elements; index++) {
-            store_y(index, y, 1);
-            y = Pack(y[0].yzw, y[1].x, y[1].yzw, 0);
-        }
+// Stores the elements of a pack that lie within the tensor, when its end falls inside that pack.
+void store_tail(uint index, Pack y) {
+    for (; index < p.elements; index++) {
+        store_y(index, y, 1);
+        y = Pack(y[0].yzw, y[1].x, y[1].yzw, 0);
     }
 }

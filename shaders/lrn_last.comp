@@ -45,5 +45,7 @@ void main() {
         }
         LANE(squares, i) = sum;
     }
-    store_clipped(index, response(x, squares), RAGGED);
+    Pack y = response(x, squares);
+    if (!RAGGED || index + WIDTH <= p.elements) store_y(index, y, WIDTH);
+    else store_tail(index, y);
 }

@@ -63,12 +63,17 @@ void main() {
         uint index = first + (i / ACROSS - BEFORE) * p.pitch + (i % ACROSS - ASIDE) * WIDTH;
         near[i] = load_x(index < p.elements ? index : first, WIDTH);
     }
+    // The tail waits until after the loop, which Mesa would not unroll with another loop in it.
+    Pack tail = splat(0);
+    uint tail_index = p.elements;
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint index = first + k * p.pitch, position = within_sample(index);
         bool inner = position >= BEFORE * p.plane
                   && position + (SIZE - 1 - BEFORE) * p.plane + WIDTH <= p.volume;
         Pack squares = inner ? window_squares(k, position, false) : window_squares(k, position, true);
         Pack y = response(near[(k + BEFORE) * ACROSS + ASIDE], squares);
-        store_clipped(index, y, SKEW != 0);
+        if (index + WIDTH <= p.elements) store_y(index, y, WIDTH);
+        else if (index < p.elements) tail = y, tail_index = index;
     }
+    if (SKEW != 0) store_tail(tail_index, tail);
 }

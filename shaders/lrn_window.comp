@@ -46,5 +46,7 @@ void main() {
     if (unit >= p.end) return;
     uint index = 2 * unit, second = min(index + 1, p.elements - 1);
     Pack squares = Pack(window_squares(index), window_squares(second), 0, 0, vec4(0));
-    store_clipped(index, response(load_x(index, 2), squares), true);
+    Pack y = response(load_x(index, 2), squares);
+    if (second > index) store_y(index, y, 2);
+    else store_tail(index, y);
 }

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vknorm._array import Array, new_array
 from vknorm._describe import Operation
 from vknorm._device import Device, resolve, select
-from vknorm._engine import Engine
+from vknorm._engine import Engine, Loaded
 from vknorm._errors import Error
 from vknorm._host import host_array
 from vknorm._operands import overlapping_outputs
@@ -90,17 +90,18 @@ def gather(
 
 def look_up(
     engine: Engine, operation: Operation, signatures: list[Any], options: tuple[Any, ...]
-) -> Any:
+) -> Loaded:
     # 2.0 equals 2, but is no group count: the types are part of the key.
+    types = tuple(map(type, options))
+    key = operation, options, repr(options) if tuple in types else types, *signatures
     try:
-        key = operation, options, tuple(map(type, options)), *signatures
-        return engine.calls[key]
-    except KeyError:
-        return engine.load(key, operation, signatures, options)
+        loaded, hashable = engine.calls.get(key), True
     except TypeError:
-        return look_up(
-            engine, operation, signatures, tuple(map(_hashable, operation.options, options))
-        )
+        loaded, hashable = None, False
+    if not hashable:
+        options = tuple(map(_hashable, operation.options, options))
+        return look_up(engine, operation, signatures, options)
+    return loaded or engine.load(key, operation, signatures, options)
 
 
 def _hashable(name: str, option: Any) -> Any:

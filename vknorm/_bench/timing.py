@@ -40,7 +40,6 @@ def rotation(x: vknorm.Array) -> list[Pair]:
 def device_microseconds(
     operation: Callable[[vknorm.Array, vknorm.Array], object],
     pairs: Sequence[Pair],
-    warm_up: float = WARM_UP_SECONDS,
 ) -> float:
     """The median time of `operation(x, out)` with its barriers, in a run of such calls."""
     x = pairs[0][0]
@@ -56,7 +55,7 @@ def device_microseconds(
     session, times = engine.session, []
     with session.lock, session:
         stream, start = session.stream, time.perf_counter()
-        while time.perf_counter() - start < warm_up:
+        while time.perf_counter() - start < WARM_UP_SECONDS:
             graph()
             stream.submit()
             stream.wait(stream.queue.submitted - 1)

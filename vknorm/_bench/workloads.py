@@ -89,7 +89,7 @@ class Workload:
     def parts(
         self, arguments: Arguments, y: NDArray[Any]
     ) -> Iterator[tuple[NDArray[Any], Arguments]]:
-        """Yield (result, arguments) for the whole call, or for its first and last sample or group."""
+        """Yield (result, arguments) for the whole call, or for its first and last part."""
         x = arguments["x"]
         if x.size <= _CHECKED_WHOLE:
             yield y, arguments

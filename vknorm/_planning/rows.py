@@ -112,14 +112,18 @@ def _register_cut(target: Target, rows: Rows) -> Cut:
 
 
 def _has_room_for_affine(target: Target, rows: Rows, cut: Cut) -> bool:
+    """AMD's compiler keeps a whole pack of each value, even if it is all one channel's."""
+    grouping = rows.work.grouping
     if target.kind != "discrete":
         return False
-    if rows.work.grouping.group_channels == 1 or rows.work.grouping.plane % rows.width == 0:
-        return cut.packs * (rows.width + 2) <= _MOST_HELD * min(512 / cut.team, 1)
+    if grouping.group_channels == 1:
+        return True
+    if grouping.plane % rows.width == 0:
+        return cut.packs * rows.width <= _USUAL_HELD * 3 // 2
     return (
-        rows.work.grouping.plane == 1
-        and cut.packs * rows.width <= _USUAL_HELD
+        grouping.plane == 1
         and not rows.length % rows.width
+        and cut.packs * rows.width <= _USUAL_HELD
     )
 
 

@@ -1,0 +1,30 @@
+"""What the peers' processes share. Each times workloads by number, and prints JSON lines."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+from vknorm._bench.workloads import Workload, standard_workloads
+
+Times = dict[str, float | str]
+
+
+def wall_microseconds(
+    call: Callable[[], object], best: bool = False, seconds: float = 0.3
+) -> float:
+    """The median, or the best, of at least three calls after a first one."""
+    call()
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < seconds and len(times) < 50):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return (min(times) if best else statistics.median(times)) * 1e6
+
+
+def serve(measure: Callable[[Workload], Times]) -> None:
+    workloads = standard_workloads()
+    for number in map(int, sys.argv[1:]):
+        print(json.dumps({"number": number, **measure(workloads[number])}), flush=True)
