@@ -6,10 +6,10 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan.h>
 
-int countdown = -1; /* calls that succeed before the one that fails */
-int failure;        /* the result of that one */
-const char *failed; /* its name, once it has */
-int stalled, naps;  /* while `stalled`, no fence signals, and each wait counts a nap */
+const char *chosen = ""; /* the function that fails */
+int countdown = -1;      /* its calls that succeed first; negative once it has failed */
+int failure;             /* its result */
+int stalled, naps;       /* while `stalled`, no fence signals, and each wait counts a nap */
 
 /* Each takes at most six integers or pointers, and returns a VkResult. */
 #define FALLIBLE(X)                                                                                \
@@ -30,9 +30,7 @@ static VkResult verdict(const char *name) {
         usleep(10000);
         return VK_TIMEOUT;
     }
-    if (countdown < 0 || countdown--) return VK_SUCCESS;
-    failed = name;
-    return failure;
+    return countdown >= 0 && !strcmp(name, chosen) && countdown-- == 0 ? failure : VK_SUCCESS;
 }
 
 #define DEFINE(name)                                                                               \

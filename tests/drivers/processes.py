@@ -32,7 +32,7 @@ def run(function, *args, **variables):
         timeout=600,  # only turns a hang into a failure
         check=False,
     )
-    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert done.returncode == 0, f"status {done.returncode}\n{(done.stdout + done.stderr)[-5000:]}"
     return done
 
 

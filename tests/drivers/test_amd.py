@@ -53,7 +53,10 @@ def compile_too_much():
 
 
 def spills(family, function, *args):
-    """Pipeline -> its counts of spilled registers and scratch bytes."""
+    """Pipeline -> its counts of spilled registers and scratch bytes.
+
+    Mesa 22.3 may instead crash while it counts, on a pipeline that spills: the last one it names.
+    """
     done = run(function, *args, RADV_FORCE_FAMILY=family, RADV_DEBUG="shaderstats,nocache")
     found = {}
     for report in done.stderr.split("PIPELINE ")[1:]:
@@ -67,7 +70,8 @@ def spills(family, function, *args):
 def test_no_variant_spills(family, kind):
     found = spills(family, compile_planned, kind)
     assert {pipeline.split()[0] for pipeline in found} == set(library().names)
-    assert not [f"{counts} in {pipeline}" for pipeline, counts in found.items() if any(counts)]
+    spilling = [f"{counts} in {pipeline}" for pipeline, counts in found.items() if any(counts)]
+    assert not spilling, "\n".join(spilling)
 
 
 def test_a_spill_would_show():

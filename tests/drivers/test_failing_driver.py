@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 import signal
 import subprocess
 import threading
@@ -35,7 +36,7 @@ def install(path):
     loader._SYSTEM_LOADERS[:] = [path]
     library = ctypes.CDLL(path)
     kinds = dict.fromkeys(["countdown", "failure", "stalled", "naps"], ctypes.c_int)
-    return {n: kind.in_dll(library, n) for n, kind in (kinds | {"failed": ctypes.c_char_p}).items()}
+    return {n: kind.in_dll(library, n) for n, kind in (kinds | {"chosen": ctypes.c_char_p}).items()}
 
 
 def fail_each_call(path, code, staged):
@@ -50,23 +51,25 @@ def fail_each_call(path, code, staged):
         assert_same_bits(half[:2], x[:2].astype("float16"))  # in a sequence that is reused
         assert_same_bits(vknorm.asarray(x, device=device), original)
 
-    for point in itertools.count():
-        driver["countdown"].value, driver["failed"].value = point, None
+    names = re.findall(r"X\((vk\w+)\)", SOURCE.read_text())
+    for name, earlier in itertools.product(names, range(3)):
+        chosen = name.encode()
+        driver["chosen"].value, driver["countdown"].value = chosen, earlier
         device, outcome = None, None
         try:
             work(device := opened(staged))
         except vknorm.Error as error:
             outcome = type(error)
+        if driver["countdown"].value < 0:
+            outcomes.setdefault(name, set()).add(outcome)
         driver["countdown"].value = -1
         with device or opened(staged) as device:
             if outcome:
                 work(device)
-        assert not any(_native.live_objects().values()), driver["failed"]
-        if not driver["failed"].value:
-            break
-        outcomes.setdefault(driver["failed"].value.decode(), set()).add(outcome)
+        assert not any(_native.live_objects().values()), name
 
-    assert len(outcomes) >= 21, sorted(outcomes)
+    # A device that is quick enough is never waited for.
+    assert {*outcomes, "vkWaitForFences"} == set(names)
     assert outcomes["vkQueueSubmit"] == outcomes["vkGetFenceStatus"] == {vknorm.DeviceLostError}
     if code == DEVICE_LOST:
         assert set.union(*outcomes.values()) == {vknorm.DeviceLostError}, outcomes
@@ -74,7 +77,7 @@ def fail_each_call(path, code, staged):
         plain = vknorm.OutOfMemoryError if code == OUT_OF_MEMORY else vknorm.Error
         assert outcomes["vkCreateDevice"] == outcomes["vkCreateComputePipelines"] == {plain}
         # An allocation is tried again, and an import gives way to a copy.
-        assert outcomes["vkGetMemoryHostPointerPropertiesEXT"] == {None}
+        assert outcomes["vkGetMemoryHostPointerPropertiesEXT"] == {None}, outcomes
         assert code != OUT_OF_MEMORY or outcomes["vkAllocateMemory"] == {None}
 
 

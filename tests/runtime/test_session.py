@@ -123,7 +123,8 @@ def many_calls():
     assert last["descriptor_pools"] <= 30, seen
     assert last["used_bytes"] < 2 * MIB, seen
     assert last["cached_bytes"] + last["host_bytes"] < 128 * MIB, seen
-    assert last["rss"] - early["rss"] < 32 * MIB, seen
+    growth = {name: last[name] - early[name] for name in last}
+    assert growth["rss"] - growth["cached_bytes"] - growth["host_bytes"] < 16 * MIB, seen
 
 
 def test_100_000_calls_over_changing_shapes_leave_everything_bounded():
