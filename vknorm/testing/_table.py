@@ -199,6 +199,8 @@ def _moments() -> Iterator[Case]:
             for values in ("ramp", *_HARD):
                 yield _case("moments", Tensor(shape, F32, values), setup, label, axes=axes)
             yield _case("moments", Tensor(shape), f"{setup}+small", label, axes=axes)
+        for shape in ((128, 4093), (2, 1024, 12)):
+            yield _case("moments", Tensor(shape, F32, "spike"), setup, axes=1)
         # So many partials that merging takes more than one pass
         yield _case("moments", Tensor((2, 70001), F32, "ramp"), setup, axes=1)
     yield _case("moments", Tensor((9, 200), F16, "large"), "gpu", axes=1)
@@ -317,6 +319,7 @@ def _real_sizes() -> Iterator[Case]:
         yield _nchw(Tensor((7, 27)), setup, groups=27)
         yield _nhwc(Tensor((1, 48, 48, 320), F32, "narrow"), setup, groups=32)
         yield _case("instance_norm", Tensor((1, 2, 257, 256), F16, "offset"), setup)
+        yield _layer(Tensor((32, 4096), F32, "spike"), setup)
         yield _layer(Tensor((65537, 4)), setup)
         yield _layer(Tensor((64, 4096), F32, "offset"), setup)
         yield _layer(Tensor((3, 31999), F16, "offset"), setup)

@@ -26,6 +26,12 @@ def _spaced(noise: _Floats, *values: float) -> _Floats:
     return noise
 
 
+def _spike(noise: _Floats) -> _Floats:
+    """Each sample's first values are far from the rest, and so a poor origin for their sums."""
+    noise[:, 0] = 1e4 * (3 + noise[:, 0])
+    return noise
+
+
 def _nonfinite(noise: _Floats) -> _Floats:
     data = noise.astype(np.float32)
     data.flat[-1] = -np.inf
@@ -54,6 +60,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "large": lambda noise: 300 + noise,  # squares overflow float16
     "huge": lambda noise: 2e14 * noise,
     "outliers": lambda noise: _spaced(noise, 3e4, -1e4, 1e3),
+    "spike": _spike,
     "nonfinite": _nonfinite,
     "wide": _wide,
     "ones": np.ones_like,
