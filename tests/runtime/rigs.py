@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from vknorm import _native
-from vknorm._device import Device, select, target_of
+from vknorm._device import Device, default_device, select, target_of
 
 MIB = 1 << 20
 
@@ -60,11 +60,12 @@ def lose():
 @contextlib.contextmanager
 def leaving_nothing():
     """Every Vulkan object made inside must be gone at the end, without the garbage collector."""
+    default_device().synchronize()  # it stays open, so it must not be opened inside
     gc.collect()
     before = _native.live_objects()
     gc.disable()
     try:
         yield
-        assert _native.live_objects() == before
+        assert (after := _native.live_objects()) == before, f"{before} became {after}"
     finally:
         gc.enable()
