@@ -117,7 +117,7 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
     skew = (plane + width // 2) % width - width // 2
     pitch, volume = plane - skew, channels * plane
     across = pitch // width
-    lines = target.tuning.packs or (3 if width == 8 else 6 if dense.x.itemsize == 2 else 4)
+    lines = 3 if width == 8 else 6 if dense.x.itemsize == 2 else 4
     aside = ceil_div(max(dense.before, dense.after) * abs(skew), width)
     if (lines + dense.window["SIZE"]) * pitch > MAX_ELEMENTS // 2:
         raise DoesNotFit

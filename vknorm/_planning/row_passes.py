@@ -34,7 +34,7 @@ class Rows:
         self.packs = max(length // self.width, 1)
 
     def _pack_width(self) -> int:
-        width = min(self.builder.target.tuning.width or 8, self.work.widest_pack)
+        width = self.work.widest_pack
         narrowest = 4 // min(view.itemsize for view in self.work.tensors.values())
         while (
             width > narrowest and self.length % width and self.length < _SHORT_RAGGED_PACKS * width

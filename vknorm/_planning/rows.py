@@ -27,7 +27,7 @@ def plan(builder: Builder, work: Work) -> None:
     method = _method(target, rows)
     if method == "one_pass":
         cut = _shared(target, rows, _register_cut(target, rows))
-        early = target.tuning.get("early", _has_room_for_affine(target, rows, cut))
+        early = _has_room_for_affine(target, rows, cut)
         rows.launch("row_norm", cut, operands, EARLY_AFFINE=early)
     elif method == "reread":
         largest = target.largest_workgroup()
@@ -130,7 +130,6 @@ def _has_room_for_affine(target: Target, rows: Rows, cut: Cut) -> bool:
 def _streaming_cut(target: Target, rows: Rows, largest_team: int, packs: int) -> Cut:
     if target.serial:
         return Cut(1, 1)
-    packs = target.tuning.packs or packs
     team = min(power_above(ceil_div(rows.packs, packs)), target.tuning.team or largest_team)
     return Cut(min(team, target.largest_workgroup()), packs)
 
@@ -149,7 +148,7 @@ def _split(builder: Builder, rows: Rows) -> None:
     )
     # Longer segments leave fewer partials, while there are enough of them to fill the device.
     spare = rows.count * rows.packs // (usual.packs * target.cores * _CORE_INVOCATIONS * 2)
-    cut = _segmented(target, rows, usual, target.tuning.get("reduce_rounds", min(max(spare, 1), 2)))
+    cut = _segmented(target, rows, usual, min(max(spare, 1), 2))
     parts = rows.segments(cut) * work.grouping.height
     results = destination(builder, work, parts)
     rows.launch("row_reduce", cut, {**work.measured, **results}, parts, MOMENTS="mean" in results)
@@ -160,7 +159,6 @@ def _split(builder: Builder, rows: Rows) -> None:
     if work.moments or parts > few or busy:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
-        usual = replace(usual, packs=target.tuning.get("apply_packs", usual.packs))
         operands, cut = (
             {**work.tensors, **work.values, **results},
             _segmented(target, rows, usual, 1),

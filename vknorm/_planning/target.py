@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Tuning:
-    """Overrides of the planner's choices, for tests and sweeps. None leaves a choice to it."""
+    """Overrides of the planner's choices, for tests. None leaves a choice to it."""
 
     serial: bool | None = None  # shaders without barriers, as for software drivers
     method: Literal["one_pass", "reread", "split"] | None = None
@@ -15,13 +15,6 @@ class Tuning:
     shares: int | None = None  # teams that read each row whole
     any_window: bool = False  # LRN by the general pass
     team: int | None = None
-    packs: int | None = None
-    width: int | None = None
-    workgroup: int | None = None
-    sweep: tuple[tuple[str, int], ...] = ()
-
-    def get(self, name: str, default: int) -> int:
-        return dict(self.sweep).get(name, default)
 
 
 # Each plan, forced onto any driver, with units small enough for small tensors to have several.
@@ -93,7 +86,7 @@ class Target:
     def workgroup(self, shared_per_invocation: int = 16) -> int:
         """The workgroup size for passes that leave the choice free."""
         # Software drivers spread workgroups over threads, so they want many.
-        wanted = self.tuning.workgroup or (16 if self.serial else 256)
+        wanted = 16 if self.serial else 256
         return min(wanted, self.largest_workgroup(shared_per_invocation))
 
     def capped(self, profile: "Target") -> "Target":
