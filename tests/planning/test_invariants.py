@@ -189,12 +189,13 @@ def test_a_software_driver_gets_no_barriers(case):
 
 @table(
     case=[
-        ("software", {"row_apply"}),
-        ("software_split", {"row_reduce", "merge", "row_apply"}),
-        ("one_pass", {"row_norm"}),
-        ("reread", {"row_apply"}),
-        ("split", {"row_reduce", "row_apply"}),
-        ("split_merge", {"row_reduce", "merge", "row_apply"}),
+        ("software", ["row_apply"]),
+        ("software_split", ["row_reduce", "merge", "row_apply"]),
+        ("one_pass", ["row_norm"]),
+        ("one_pass_shared", ["row_norm"]),
+        ("reread", ["row_apply"]),
+        ("split", ["row_reduce", "row_apply"]),
+        ("split_merge", ["row_reduce", "merge", "row_apply"]),
     ],
     target=["discrete", "software"],
 )
@@ -202,4 +203,4 @@ def test_forcing_a_plan_gives_its_passes(case, target):
     plan, passes = case
     forced = replace(TARGETS[target], tuning=FORCED_PLANS[plan])
     dispatches = call(("layer_norm", (7, 769), None, None), "float32", forced).plan.dispatches
-    assert {dispatch.shader.split(".")[0] for dispatch in dispatches} == passes
+    assert {dispatch.shader.split(".")[0] for dispatch in dispatches} == set(passes)
