@@ -16,13 +16,15 @@ const std::shared_ptr<kp::Tensor>& Buffer::live() const {
 }
 
 Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t family,
-                 const std::vector<std::string>& extensions)
+                 const std::vector<std::string>& extensions, bool int64)
     : physical(std::make_shared<vk::PhysicalDevice>(instance->devices.at(index))), family(family) {
     std::vector<const char*> names;
     for (const auto& name : extensions) names.push_back(name.c_str());
     float priority = 1;
     vk::DeviceQueueCreateInfo queue({}, family, 1, &priority);
     vk::DeviceCreateInfo info({}, 1, &queue, 0, nullptr, uint32_t(names.size()), names.data());
+    auto features = vk::PhysicalDeviceFeatures().setShaderInt64(int64);
+    info.pEnabledFeatures = &features;
     device.reset(new vk::Device(physical->createDevice(info)), [instance](vk::Device* dying) {
         census.devices--;
         if (!abandoned) dying->destroy(NO_ALLOCATOR);

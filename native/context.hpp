@@ -46,7 +46,7 @@ struct Pipeline {
 class Context {
 public:
     Context(std::shared_ptr<Instance> instance, size_t index, uint32_t family,
-            const std::vector<std::string>& extensions);
+            const std::vector<std::string>& extensions, bool int64);
 
     // Bit masks of the memory types that can back a buffer, and an import of those host pages.
     uint32_t buffer_types() const;

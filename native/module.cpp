@@ -78,7 +78,8 @@ NB_MODULE(_native, m) {
     nb::class_<Pipeline>(m, "Pipeline");
 
     nb::class_<Context>(m, "Context")
-        .def(nb::init<std::shared_ptr<Instance>, size_t, uint32_t, const std::vector<std::string>&>())
+        .def(nb::init<std::shared_ptr<Instance>, size_t, uint32_t, const std::vector<std::string>&,
+                      bool>())
         .def("buffer_types", &Context::buffer_types)
         .def("import_types", &Context::import_types)
         .def("allocate", &Context::allocate)

@@ -1,6 +1,9 @@
 // What every pass starts with. A dispatch covers the units of work p.first to p.end - 1.
 // Ids below 32 belong to the includes; a shader's own constants start at 32.
 #extension GL_EXT_control_flow_attributes : require
+#ifdef INT64
+#extension GL_ARB_gpu_shader_int64 : require
+#endif
 #ifdef SUBGROUP
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require

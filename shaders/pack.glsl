@@ -64,26 +64,31 @@ uint narrow(vec2 pair, uint type) {
     return word;
 }
 
-// One binding seen as words, pairs and quads of words.
-#define VIEWS(name, slot, access) \
-    layout(binding = slot) access buffer name##1 { uint name##_words[]; }; \
-    layout(binding = slot) access buffer name##2 { uvec2 name##_pairs[]; }; \
-    layout(binding = slot) access buffer name##4 { uvec4 name##_quads[]; };
+// lavapipe loads one component of one lane at a time, so 64-bit components halve its work.
+#ifdef INT64
+#define Quad u64vec2
+uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(quad.y)); }
+#else
+#define Quad uvec4
+#define words(quad) (quad)
+#endif
 
 // Declares `Pack load_<name>(index, width)`. The index must be a multiple of the width.
 // A single element fills the whole pack.
 #define INPUT(name, slot, type, access) \
-    VIEWS(name, slot, access) \
+    layout(binding = slot) access buffer name##1 { uint name##_words[]; }; \
+    layout(binding = slot) access buffer name##2 { uvec2 name##_pairs[]; }; \
+    layout(binding = slot) access buffer name##4 { Quad name##_quads[]; }; \
     Pack load_##name(uint index, uint width) { \
         uint i = index + p.name##_at; \
         if (type == FLOAT32) { \
             if (width == 1) return splat(uintBitsToFloat(name##_words[i])); \
-            vec4 low = uintBitsToFloat(width == 2 ? name##_pairs[i >> 1].xyxy : name##_quads[i >> 2]); \
-            return Pack(low, width == 8 ? uintBitsToFloat(name##_quads[(i >> 2) + 1]) : low); \
+            vec4 low = uintBitsToFloat(width == 2 ? name##_pairs[i >> 1].xyxy : words(name##_quads[i >> 2])); \
+            return Pack(low, width == 8 ? uintBitsToFloat(words(name##_quads[(i >> 2) + 1])) : low); \
         } \
         if (width == 1) return splat(widen(name##_words[i >> 1] >> (i << 4 & 16), type).x); \
         uvec4 raw = width == 2 ? uvec4(name##_words[i >> 1]) \
-                  : width == 4 ? name##_pairs[i >> 2].xyxy : name##_quads[i >> 3]; \
+                  : width == 4 ? name##_pairs[i >> 2].xyxy : words(name##_quads[i >> 3]); \
         return Pack(widen(raw.x, type), widen(raw.y, type), widen(raw.z, type), widen(raw.w, type)); \
     }
 

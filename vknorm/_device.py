@@ -64,6 +64,7 @@ def target_of(hardware: Hardware) -> Target:
     return Target(
         kind=hardware.kind,
         subgroups=hardware.subgroup_shuffle,
+        int64=hardware.int64 and hardware.kind == "cpu",
         truncates_halves=hardware.vendor_id == _AMD,
         cores=hardware.cores or _CORES.get(hardware.kind, Target.cores),
         **{name: getattr(hardware, name) for name in _LIMITS},

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.drivers
 
 def compile_pipelines(hardware, pipelines):
     """Nothing else: this device cannot allocate."""
-    context = _native.Context(loader.instance(), hardware.index, hardware.family, [])
+    context = _native.Context(
+        loader.instance(), hardware.index, hardware.family, [], hardware.int64
+    )
     for (name, words), text in pipelines.items():
         shader = library()[name]
         print(f"PIPELINE {name} {text}", file=sys.stderr, flush=True)
@@ -34,9 +36,10 @@ def compile_planned(kind):
     pipelines = dry_run.pipelines(target)
     for tuning in (target.tuning, *FORCED_PLANS.values()):
         for bindings, subgroups in ((4, False), (4, True), (8, False), (8, True)):
+            optional = {"subgroups": subgroups, "int64": subgroups}
             seen = {name for name, _ in pipelines}
             if len(seen) < len(library().names):
-                other = replace(target, max_bindings=bindings, subgroups=subgroups, tuning=tuning)
+                other = replace(target, max_bindings=bindings, tuning=tuning, **optional)
                 found = dry_run.pipelines(other, most=1 << 23).items()
                 last = {key[0]: (key, text) for key, text in found if key[0] not in seen}
                 pipelines.update(last.values())

@@ -61,6 +61,8 @@ def test_it_needs_no_feature_and_waits_only_where_its_name_says(name):
     allowed = {"Shader"}
     if "subgroup" in name:
         allowed |= {"GroupNonUniform", "GroupNonUniformShuffle"}
+    if "int64" in name:
+        allowed |= {"Int64"}
     assert {"Shader"} <= set(re.findall(r"OpCapability (\w+)", text)) <= allowed
     assert "OpExtension" not in text
     assert "SubgroupSize" not in text  # the size that runs may be another

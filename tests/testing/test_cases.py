@@ -35,7 +35,8 @@ def test_case(case):
 @pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("target", CAPABLE)
 def test_every_compiled_variant_is_reached(target, quick):
-    reached = {dispatch.shader for dispatch in dispatches(CAPABLE[target], cases(quick=quick))}
+    capable = replace(CAPABLE[target], int64=True)
+    reached = {dispatch.shader for dispatch in dispatches(capable, cases(quick=quick))}
     assert reached == set(library().names)
 
 

@@ -89,7 +89,9 @@ class Builder:
             parts.append("serial" if self.target.serial else cooperation)
         if bindings:
             parts.append("lean" if self.target.lean else "full")
-        return ".".join(parts)
+        name = ".".join(parts)
+        wider = f"{name}.int64"
+        return wider if self.target.int64 and wider in library().names else name
 
     def launch(self, work: Pass, end: int) -> None:
         """Add the dispatches that run units 0 to `end` - 1."""

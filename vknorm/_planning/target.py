@@ -42,6 +42,7 @@ class Target:
     subgroups: bool = False
     truncates_halves: bool = True
     cores: int = 8
+    int64: bool = False  # whether 64-bit loads are allowed, and quicker
     tuning: Tuning = field(default_factory=Tuning)
 
     @property
@@ -99,5 +100,6 @@ class Target:
             max_bindings=min(self.max_bindings, profile.max_bindings),
             max_binding_bytes=min(self.max_binding_bytes, profile.max_binding_bytes),
             subgroups=self.subgroups and profile.subgroups,
+            int64=self.int64 and profile.int64,
             truncates_halves=self.truncates_halves or profile.truncates_halves,
         )

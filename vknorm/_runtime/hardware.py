@@ -44,6 +44,7 @@ class Hardware:
     memory_types: list[tuple[int, int]]  # (flags, bytes in its heap)
     queue_families: list[tuple[int, int]]  # (flags, valid bits of a timestamp)
     driver: str = ""
+    int64: bool = False
     subgroup_size: int = 0
     subgroup_shuffle: bool = False
     max_allocation: int = 1 << 30

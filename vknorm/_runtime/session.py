@@ -44,7 +44,7 @@ class Session:
             extensions = [name for name in extensions if "memory_host" not in name]
         try:
             context = _native.Context(
-                loader.instance(), hardware.index, hardware.family, extensions
+                loader.instance(), hardware.index, hardware.family, extensions, hardware.int64
             )
             allowed = context.buffer_types()
         except _native.VulkanError as error:

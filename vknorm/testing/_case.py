@@ -22,6 +22,7 @@ _PLANS = {**FORCED_PLANS, "gpu": Tuning(serial=False)}
 # Caps on a device's own limits; they never raise one.
 _CAPS: dict[str, dict[str, int]] = {
     "shared": {"subgroups": False},
+    "narrow": {"int64": False},
     "lean": {"max_bindings": 4},
     "small": {"max_binding_bytes": 4096, "max_workgroups": 5},
 }

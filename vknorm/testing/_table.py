@@ -20,7 +20,7 @@ _COLUMN_PLANS = ("software", "software_split", "one_pass", "split", "split_merge
 _COLUMN_SETUPS = (*_COLUMN_PLANS, "one_pass+shared", "split+shared")
 _GPU_PLANS = ("one_pass", "one_pass_shared", "reread", "split", "split_merge")
 _ROW_PLANS = ("software", "software_split", *_GPU_PLANS)
-_ROW_SETUPS = (*_ROW_PLANS, *(f"{plan}+shared" for plan in _GPU_PLANS))
+_ROW_SETUPS = (*_ROW_PLANS, "software_split+narrow", *(f"{plan}+shared" for plan in _GPU_PLANS))
 _HARD = ("large_mean", "far", "constant", "tiny", "huge", "outliers", "nonfinite")
 _HARD_HALVES = ("large", "constant", "nonfinite")
 
