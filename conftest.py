@@ -9,12 +9,6 @@ import vknorm
 os.environ["VKNORM_DEVICE"] = os.environ.get("VKNORM_DEVICE") or "swiftshader"
 
 
-def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "drivers: needs a particular software driver, or tools that tools/test installs"
-    )
-
-
 def pytest_report_header():
     try:
         return f"vknorm {vknorm.__version__} on {vknorm.default_device().info}"

@@ -6,6 +6,8 @@
 #include "common.glsl"
 layout(constant_id = 32) const bool MEASURE = false;
 layout(constant_id = 33) const bool MERGE = false;
+// Weight and bias vary down the rows instead: a layer norm over the channels of NCHW memory.
+layout(constant_id = 34) const bool BY_ROW = false;
 #include "columns.glsl"
 STATS_INPUT(stats, 3)
 PER_CHANNEL(weight, WEIGHT_TYPE, 1)
@@ -47,7 +49,8 @@ void main() {
 #endif
     Tile t = my_tile();
     find_runs(t);
-    Pack pre_bias = my_pre_bias(t), scale = my_weight(t), bias = my_bias(t), mean = splat(0);
+    Pack pre_bias = my_pre_bias(t), mean = splat(0);
+    Pack scale = BY_ROW ? splat(1) : my_weight(t), bias = BY_ROW ? splat(0) : my_bias(t);
     // The first loads are under way while the statistics arrive.
     if (!MEASURE && t.index < t.end) hold(t, t.index, pre_bias);
 #ifdef SERIAL
@@ -64,14 +67,20 @@ void main() {
             LANE(scale, i) *= run.y;
         }
     }
+    uint row = t.slab * p.slab_rows + t.row;
     for (uint index = t.index; index < t.end; index += PACKS * t.step) {
         if (MEASURE || index != t.index) hold(t, index, pre_bias);
         [[unroll]] for (uint k = 0; k < PACKS; k++) {
             uint at = index + k * t.step;
             if (at < t.end) {
                 KEEP_SUM(at, held[k], WIDTH);
-                store_y(at, activate(times(centred(held[k], mean), scale) + bias), WIDTH);
+                Pack factor = scale;
+                if (BY_ROW && WEIGHT_TYPE != ABSENT)
+                    factor = times(scale, load_weight(t.sample_index * p.weight_pitch + row, 1));
+                if (BY_ROW && BIAS_TYPE != ABSENT) bias = load_bias(t.sample_index * p.bias_pitch + row, 1);
+                store_y(at, activate(times(centred(held[k], mean), factor) + bias), WIDTH);
             }
+            row += p.sweep_rows;
         }
     }
 }

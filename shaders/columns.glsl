@@ -114,7 +114,7 @@ void measure_runs(Tile t, Pack pre_bias) {
         hold(t, index, pre_bias);
         if (index == t.index) lanes = no_lanes(held[0]);
         [[unroll]] for (uint k = 0; k < PACKS; k++) take(lanes, held[k], float(index + k * t.step < t.end));
-        settle(lanes);
+        if (uint(lanes.count) % SETTLING_COUNT == 0) settle(lanes);
     }
     [[unroll]] for (uint r = 0; r < RUNS; r++) measured[r] = run_of(lanes, r * RUN);
 }

@@ -26,17 +26,17 @@ float window_squares(uint index) {
     uvec2 outer = reach(index, p.outer_length, p.outer_stride);
     uvec2 inner = reach(index, p.inner_length, p.inner_stride);
     uint corner = index - outer.x * p.outer_stride - inner.x * p.inner_stride;
-    uint terms = inner.x + inner.y + 1;
+    uint across = inner.x + inner.y + 1, terms = across * (outer.x + outer.y + 1), column = 0;
     float sum = 0;
-    for (uint row = 0; row <= outer.x + outer.y; row++) {
-        for (uint first = 0; first < terms; first += BLOCK) {
-            float block = 0;
-            for (uint i = first; i < min(first + BLOCK, terms); i++) {
-                float value = load_x(corner + row * p.outer_stride + i * p.inner_stride, 1)[0].x;
-                block += value * value;
-            }
-            sum += block;
+    // One loop for both axes: lavapipe ends a shader's loops after 65,535 iterations in all.
+    for (uint first = 0; first < terms; first += BLOCK) {
+        float block = 0;
+        for (uint i = first; i < min(first + BLOCK, terms); i++) {
+            float value = load_x(corner + column * p.inner_stride, 1)[0].x;
+            block += value * value;
+            if (++column == across) column = 0, corner += p.outer_stride;
         }
+        sum += block;
     }
     return sum;
 }

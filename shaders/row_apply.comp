@@ -38,7 +38,7 @@ void load_round(Segment s, uint first, uint step) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint index = pack_index(s, first + k * step);
         held[k] = load_sum(s, index, WIDTH);
-        affine[k] = affine_for(s, index, WIDTH);
+        if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
     }
 }
 
@@ -46,7 +46,10 @@ void store_round(Segment s, uint first, uint step, Stat stat) {
     float scale = inverse_scale(stat, p.eps);
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint pack = first + k * step;
-        if (pack < s.packs) standardize(s.body + pack * WIDTH, held[k], stat.high, scale, affine[k], WIDTH);
+        if (pack < s.packs) {
+            if (!EARLY_AFFINE) affine[k] = affine_for(s, s.body + pack * WIDTH, WIDTH);
+            standardize(s.body + pack * WIDTH, held[k], stat.high, scale, affine[k], WIDTH);
+        }
     }
 }
 

@@ -4,14 +4,13 @@
 #define RUN WIDTH
 #include "welford.glsl"
 
-// Software drivers optimize little, so this is one plain loop.
+// Software drivers optimize little, so these are plain loops.
 Stat measure_packs(Segment s) {
     Lanes lanes = no_lanes(s.packs > 0 ? load_sum(s, s.body, WIDTH) : splat(0));
-    uint index = s.body, end = s.body + s.packs * WIDTH;
-    for (; index < min(end, s.body + uint(SETTLING_COUNT) * WIDTH); index += WIDTH)
-        take(lanes, load_sum(s, index, WIDTH), 1);
-    settle(lanes);
-    for (; index < end; index += WIDTH) take(lanes, load_sum(s, index, WIDTH), 1);
+    for (uint index = s.body, end = s.body + s.packs * WIDTH; index < end; settle(lanes)) {
+        for (uint until = min(index + SETTLING_COUNT * WIDTH, end); index < until; index += WIDTH)
+            take(lanes, load_sum(s, index, WIDTH), 1);
+    }
     return run_of(lanes, 0);
 }
 #else

@@ -7,9 +7,6 @@
 #include "common.glsl"
 #include "rows.glsl"
 
-// Loads weight and bias with x, so that nothing waits for them after the sums. It takes registers.
-layout(constant_id = 32) const bool EARLY_AFFINE = false;
-
 void main() {
     Segment own = my_segment(), s = whole_row(own);
 

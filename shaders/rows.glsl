@@ -125,6 +125,9 @@ uint steady_until(Segment s, uint index, uint end) {
 PER_CHANNEL(weight)
 PER_CHANNEL(bias)
 
+// Loads weight and bias with x, so that nothing waits for them later. It takes registers.
+layout(constant_id = 25) const bool EARLY_AFFINE = false;
+
 struct Affine { Pack weight, bias; };
 
 Affine affine_for(Segment s, uint index, uint width) {

@@ -1,12 +1,13 @@
 // Running statistics of each lane of a stream of packs, by Welford's update.
 // Values are taken about an origin near them, so that a large mean costs no precision.
 
-struct Lanes { Pack origin, mean, squares; float count; };
+struct Lanes { Pack origin, mean, squares, settled_squares; float count; };
 
-// The first value may be an outlier, so the origin moves to the mean of this many.
-const float SETTLING_COUNT = 16;
+// Lanes settle after this many values: the origin, which may be an outlier, moves to the mean, and
+// the squares start afresh, so that small ones do not round away after a large one.
+const uint SETTLING_COUNT = 32;
 
-Lanes no_lanes(Pack first) { return Lanes(CENTRED ? first : splat(0), splat(0), splat(0), 0); }
+Lanes no_lanes(Pack first) { return Lanes(CENTRED ? first : splat(0), splat(0), splat(0), splat(0), 0); }
 
 // `counts` is 1, or 0 for a pack that is only there to avoid a branch.
 void take(inout Lanes lanes, Pack value, float counts) {
@@ -22,7 +23,9 @@ void take(inout Lanes lanes, Pack value, float counts) {
 }
 
 void settle(inout Lanes lanes) {
-    if (CENTRED && lanes.count == SETTLING_COUNT) {
+    lanes.settled_squares += lanes.squares;
+    lanes.squares = splat(0);
+    if (CENTRED) {
         Pack origin = plus(lanes.origin, lanes.mean);
         lanes.mean = centred(lanes.mean, centred(origin, lanes.origin));
         lanes.origin = origin;
@@ -32,11 +35,12 @@ void settle(inout Lanes lanes) {
 // The statistics of lanes `first` to `first + RUN - 1` together.
 Stat run_of(Lanes lanes, uint first) {
     Stat s = Stat(lanes.count * RUN, LANE(lanes.origin, first), 0, 0);
+    Pack squares = lanes.settled_squares + lanes.squares;
     Pack apart = centred(lanes.origin, splat(s.high)) + lanes.mean;
     [[unroll]] for (uint i = 0; i < RUN; i++) s.low += LANE(apart, first + i) / RUN;
     [[unroll]] for (uint i = 0; i < RUN; i++) {
         float d = LANE(apart, first + i) - s.low;
-        s.spread += (LANE(lanes.squares, first + i) / max(lanes.count, 1) + d * d) / RUN;
+        s.spread += (LANE(squares, first + i) / max(lanes.count, 1) + d * d) / RUN;
     }
     return settled(s);
 }

@@ -65,10 +65,10 @@ def measure(path: Path, peers: Sequence[str], text: str) -> list[Row]:
         for w in standard_workloads()
     ]
     numbers = [number for number, row in enumerate(rows) if text in str(row["name"])]
+    jobs = min(os.cpu_count() or 1, 14)
     for peer in peers:
         start = time.perf_counter()
         if peer == "compile":  # compiling takes longer than all the timing, so do it side by side
-            jobs = min(os.cpu_count() or 1, 14)
             with ThreadPoolExecutor(jobs) as pool:
                 for job in range(jobs):
                     pool.submit(run_peer, PEERS[peer], "warm", numbers[job::jobs], rows)

@@ -201,7 +201,10 @@ FAULTS = (
     Fault("welford_without_origin", "welford.glsl",
           "CENTRED ? first : splat(0)", "splat(0)", "moments*far"),
     Fault("welford_keeps_an_outlying_origin", "welford.glsl",
-          "lanes.count == SETTLING_COUNT", "false", "spike"),
+          "    if (CENTRED) {\n        Pack origin", "if (false) { Pack origin", "spike"),
+    Fault("small_squares_round_away", "welford.glsl",
+          "lanes.settled_squares += lanes.squares;\n    lanes.squares = splat(0);", "", "tower"),
+    Fault("row_values_do_not_advance", "column_apply.comp", "row += p.sweep_rows;", "", "by_row"),
     Fault("welford_ignores_distance_of_lanes", "welford.glsl",
           " + d * d)", ")", "ramp-software"),
 )

@@ -44,3 +44,10 @@ def test_group_norm(lavapipe, shape, groups, least_mib, channels_last):
     assert y.strides[1:] == x.strides[1:]
     for extreme in (np.min, np.max):
         assert_accurate(extreme(y.reshape(shape), axis=2), "group_norm", part, groups, **options)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((1, 1, 4096, 4), 8193), ((1, 1, 8000, 1), 16001)])
+def test_the_widest_windows_stay_within_lavapipes_loop_limit(shape, size):
+    x = np.ones(shape, np.float32)
+    y = vknorm.local_response_norm(x, size, size**2, 1, 0, within_channel=True, device="llvmpipe")
+    np.testing.assert_allclose(y, 1 / x.size, rtol=1e-5)

@@ -72,7 +72,8 @@ def test_it_needs_no_feature_and_waits_only_where_its_name_says(name):
 @pytest.mark.drivers
 @variants
 def test_it_translates_to_metal(name):
-    metal = tool(library()[name].code, "spirv-cross", "--msl", "--msl-version", "20100")
+    version = "20300" if "int64" in name else "20100"  # Metal has 64-bit buffers from 2.3
+    metal = tool(library()[name].code, "spirv-cross", "--msl", "--msl-version", version)
     assert "kernel void main0(" in metal
     assert "unimplemented" not in metal
     assert ("simd_shuffle_xor" in metal) == ("subgroup" in name)

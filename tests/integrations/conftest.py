@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import vknorm
 from vknorm._engine import Engine
 from vknorm._runtime.transfer import Download, Upload
 
@@ -20,6 +22,7 @@ def device_calls(monkeypatch):
 @pytest.fixture
 def transfers(monkeypatch):
     """The shapes of the arrays that go "up" to a device and come "down" from one."""
+    vknorm.layer_norm(np.ones((1, 512)), 512)  # so that a GPU's own first check is not counted
     seen = {"up": [], "down": []}
 
     def watch(cls, method, direction):

@@ -59,7 +59,9 @@ def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = 
         if reason := _fault(workload, host, operation(x, out).numpy()):
             return Row(workload, "failed", reason)
         copied = timing.device_microseconds(timing.copy, pairs)
-        return Row(workload, "ok", "", timing.device_microseconds(operation, pairs), copied)
+        return Row(
+            workload, "ok", "", timing.device_microseconds(operation, pairs, warm=True), copied
+        )
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
 

@@ -40,8 +40,12 @@ def rotation(x: vknorm.Array) -> list[Pair]:
 def device_microseconds(
     operation: Callable[[vknorm.Array, vknorm.Array], object],
     pairs: Sequence[Pair],
+    warm: bool = False,
 ) -> float:
-    """The median time of `operation(x, out)` with its barriers, in a run of such calls."""
+    """The median time of `operation(x, out)` with its barriers, in a run of such calls.
+
+    `warm` says that the device has been busy until just now.
+    """
     x = pairs[0][0]
     engine, hardware = x._engine, x.device._hardware
     rounds = min(engine.target.submission_bytes // (4 * x.nbytes), _MOST_CALLS) // len(pairs)
@@ -55,7 +59,7 @@ def device_microseconds(
     session, times = engine.session, []
     with session.lock, session:
         stream, start = session.stream, time.perf_counter()
-        while time.perf_counter() - start < WARM_UP_SECONDS:
+        while not warm and time.perf_counter() - start < WARM_UP_SECONDS:
             graph()
             stream.submit()
             stream.wait(stream.queue.submitted - 1)

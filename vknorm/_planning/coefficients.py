@@ -11,6 +11,7 @@ def plan_coefficients(builder: Builder, problem: Coefficients) -> None:
     samples, groups, group_channels = problem.scale.shape
     channels = groups * group_channels
     statistics = {"mean": problem.mean, "var": problem.var}
+    # Statistics are the same for all the channels of a group, so that axis is left out.
     inputs = {name: _table(builder, view.transpose((0, 1))) for name, view in statistics.items()}
     for name, view in present(weight=problem.weight, bias=problem.bias).items():
         inputs[name] = _table(builder, view)

@@ -104,21 +104,26 @@ def _launch(
         )
         top = entry * height + slab * slab_rows
         bottom = last_entry * height + min((last_slab + 1) * slab_rows, height)
+        channels = left // grouping.plane, ceil_div(right, grouping.plane)
         result = work.spans(
             (top * width + left, (bottom - 1) * width + right),
             (entry, last_entry + 1),
-            (left // grouping.plane, ceil_div(right, grouping.plane)),
+            (0, height) if grouping.channels_are_rows else channels,
         )
         groups = (entry * width + left) // group, ceil_div(last_entry * width + right, group)
         result["stats"] = groups[0] * parts, groups[1] * parts
         return result | dict.fromkeys(work.moments, groups)
 
     constants, push = work.constants(grouping.sample_rows)
-    deep = target.kind == "discrete" and target.is_large(work.nbytes)
+    deep = (
+        target.kind == "discrete"
+        and target.is_large(work.nbytes)
+        and work.tensors["x"].itemsize == 4
+    )
     packs = 1 if target.serial else 8 if deep else 4
     constants |= {**flags, "WIDTH": tiles.pack, "PACKS": packs, "NORM": work.norm}
     if "y" in operands:
-        constants["ACTIVATION"] = work.activation.name
+        constants |= {"ACTIVATION": work.activation.name, "BY_ROW": grouping.channels_are_rows}
     run = constants["RUN"] = math.gcd(tiles.cell, tiles.pack)
     merged = parts if "MERGE" in flags else tiles.sweep * tiles.cell // run
     members = 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1

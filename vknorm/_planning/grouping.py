@@ -17,6 +17,7 @@ class Grouping:
 
     Statistics run over height, group_channels and plane. NCHW has height 1, and NHWC plane 1.
     Entry b of the batch takes the per-channel values of sample b // sample_rows % samples.
+    They vary along groups and group_channels or, in a layer norm of NCHW memory, along height.
     """
 
     batch: int
@@ -26,6 +27,7 @@ class Grouping:
     plane: int
     sample_rows: int = 1
     samples: int = 1
+    channels_are_rows: bool = False
 
     @property
     def group_width(self) -> int:
@@ -113,35 +115,45 @@ def wrapped(span: Span, period: int) -> Span:
 
 # "n" is a kept axis along which some per-channel value varies.
 _WITH_VALUES = re.compile(r"(k*)((?:[nk]*n)?)(k*)(s*?)(g*)(c*)(s*)")
+_VALUES_BY_ROW = re.compile(r"(k*)((?:[nk]*n)?)(k*)(c+)(k+)()()")
 _WITHOUT_VALUES = re.compile(r"(k*)()()(s*?)(k*)()(s*)")
 
 
 class Axes:
     """A problem's axes in the order in which they are computed, sorted into a grouping."""
 
-    def __init__(self, builder: Builder, x: View, roles: str, values: Sequence[View]) -> None:
+    def __init__(self, builder: Builder, x: View, roles: str, values: Mapping[str, View]) -> None:
         self._builder = builder
         self._shape = x.shape
         self.order = x.order
         if builder.rearrange:
             self.order = tuple(sorted(x.order, key=lambda axis: "kgcs".index(roles[axis])))
-        if values:
-            varies = [any(view.strides[axis] for view in values) for axis in range(len(roles))]
-            roles = "".join(
-                "n" if r == "k" and v else r for r, v in zip(roles, varies, strict=True)
-            )
-        else:
-            roles = roles.replace("g", "k").replace("c", "s")
         axes = [axis for axis in self.order if x.shape[axis] > 1]
-        pattern = _WITH_VALUES if values else _WITHOUT_VALUES
-        if not (match := pattern.fullmatch("".join(roles[axis] for axis in axes))):
+        letters = "".join(roles[axis] for axis in axes)
+        if values:
+            varies = [any(view.strides[axis] for view in values.values()) for axis in axes]
+            last = max((at + 1 for at, varying in enumerate(varies) if varying), default=0)
+            letters = "".join(
+                "n" if r == "k" and v else r for r, v in zip(letters, varies, strict=True)
+            )
+            letters = letters[:last] + letters[last:].replace("c", "s")
+            match = _WITH_VALUES.fullmatch(letters)
+            if not match and "pre_bias" not in values:
+                match = _VALUES_BY_ROW.fullmatch(letters)
+        else:
+            match = _WITHOUT_VALUES.fullmatch(letters.replace("g", "k").replace("c", "s"))
+        if not match:
             raise DoesNotFit
         parts = [axes[slice(*match.span(index))] for index in range(1, 8)]
         outer, samples, inner, *rest = (self._count(part) for part in parts)
         height, groups, group_channels, plane = rest
         batch = outer * samples * inner
-        self.grouping = Grouping(batch, height, groups, group_channels, plane, inner, samples)
-        self._sample_axes, self._channel_axes = parts[1], parts[4] + parts[5]
+        by_row = match.re is _VALUES_BY_ROW
+        self.grouping = Grouping(
+            batch, height, groups, group_channels, plane, inner, samples, by_row
+        )
+        self._sample_axes = parts[1]
+        self._channel_axes = parts[3] if by_row else parts[4] + parts[5]
 
     def _count(self, axes: Sequence[int]) -> int:
         return math.prod(self._shape[axis] for axis in axes)

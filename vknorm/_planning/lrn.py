@@ -57,6 +57,13 @@ class _Dense:
                 "x": (max(low - halo[0], 0), min(high + halo[1], size)),
             }
 
+        # A window that nearly fills a binding would leave each dispatch almost nothing to do.
+        low, high = written(0, 1)
+        reach = min(sum(halo) + high - low, size) * self.x.itemsize
+        crowded = size * self.x.itemsize > self.builder.target.span_bytes < reach * 8 // 7
+        if crowded and not self.builder.rearrange:
+            raise DoesNotFit
+
         power = _POWERS.get(problem.beta, "ANY_POWER")
         chosen: dict[str, int | str] = {
             **constants,

@@ -7,15 +7,15 @@ from vknorm._planning import columns, rows
 from vknorm._planning.builder import Builder, present
 from vknorm._planning.grouping import Axes, Work
 from vknorm._planning.problems import Moments, Normalize, ScaleShift
-from vknorm._planning.strided import Staging, is_aligned
+from vknorm._planning.strided import Staging, combine, is_aligned
 from vknorm._planning.tiling import choose_tiling
 from vknorm._view import Shape, View
 
 
 def plan_normalize(builder: Builder, problem: Normalize) -> None:
-    problem = _residual_as_pre_bias(problem)
+    problem = _residual_as_pre_bias(builder, problem)
     values = present(weight=problem.weight, bias=problem.bias, pre_bias=problem.pre_bias)
-    axes = Axes(builder, problem.x, problem.roles, list(values.values()))
+    axes = Axes(builder, problem.x, problem.roles, values)
     staging = Staging(builder, axes.order)
 
     period = None
@@ -52,7 +52,7 @@ def plan_normalize(builder: Builder, problem: Normalize) -> None:
 
 
 def plan_moments(builder: Builder, problem: Moments) -> None:
-    axes = Axes(builder, problem.x, problem.roles, [])
+    axes = Axes(builder, problem.x, problem.roles, {})
     x = Staging(builder, axes.order).readable(problem.x)
     _reduce(
         builder, Work(axes.grouping, {"x": x}, moments=present(mean=problem.mean, var=problem.var))
@@ -63,7 +63,7 @@ def plan_scale_shift(builder: Builder, problem: ScaleShift) -> None:
     values = present(
         weight=problem.weight, bias=problem.bias, pre_bias=problem.mean, var=problem.var
     )
-    axes = Axes(builder, problem.x, problem.roles, list(values.values()))
+    axes = Axes(builder, problem.x, problem.roles, values)
     staging = Staging(builder, axes.order)
     x = staging.readable(problem.x)
     values = {name: axes.per_channel(view) for name, view in values.items()}
@@ -81,17 +81,27 @@ def _reduce(builder: Builder, work: Work) -> None:
         rows.plan(builder, work)
 
 
-def _residual_as_pre_bias(problem: Normalize) -> Normalize:
-    """A residual that is constant over the plane is cheaper as a per-channel value."""
-    residual = problem.residual
-    if residual is None or problem.pre_bias is not None:
+def _residual_as_pre_bias(builder: Builder, problem: Normalize) -> Normalize:
+    """A residual that is constant over the plane can be fused as a per-channel value."""
+    residual, pre_bias = problem.residual, problem.pre_bias
+    if residual is None or (
+        not builder.target.lean and _period(builder, residual, problem.x.order)
+    ):
         return problem
-    plane = [a for a, role in enumerate(problem.roles) if role == "s" and residual.shape[a] > 1]
-    broadcast = any(n > 1 and not s for n, s in zip(residual.shape, residual.strides, strict=True))
+    shape = residual.shape
+    plane = [axis for axis, role in enumerate(problem.roles) if role == "s" and shape[axis] > 1]
+    broadcast = any(n > 1 and not stride for n, stride in zip(shape, residual.strides, strict=True))
     constant = broadcast and not any(residual.strides[axis] for axis in plane)
-    if constant and (plane or _varies_by_runs(residual, problem.roles)):
-        return replace(problem, residual=None, pre_bias=residual)
-    return problem
+    if not (constant and (plane or _varies_by_runs(residual, problem.roles))):
+        return problem
+    if pre_bias is not None:
+        steps = zip(shape, residual.strides, pre_bias.strides, strict=True)
+        both = builder.scratch(
+            "float32", tuple(n if a or b else 1 for n, a, b in steps), problem.x.order
+        )
+        combine(builder, both, *(view._replace(shape=both.shape) for view in (residual, pre_bias)))
+        residual = both.broadcast(shape)
+    return replace(problem, residual=None, pre_bias=residual)
 
 
 def _varies_by_runs(view: View, roles: str) -> bool:

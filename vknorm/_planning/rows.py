@@ -30,10 +30,8 @@ def plan(builder: Builder, work: Work) -> None:
         early = _has_room_for_affine(target, rows, cut)
         rows.launch("row_norm", cut, operands, EARLY_AFFINE=early)
     elif method == "reread":
-        largest = target.largest_workgroup()
-        several = rows.count > target.cores and largest > target.workgroup()
-        cut = _streaming_cut(target, rows, largest // 2 if several else largest, 4)
-        rows.launch("row_apply", _shared(target, rows, cut), operands, MEASURE=True)
+        cut = _shared(target, rows, _reread_cut(target, rows))
+        rows.launch("row_apply", cut, operands, MEASURE=True, EARLY_AFFINE=not cut.reads_row)
     else:
         _split(builder, rows)
 
@@ -65,7 +63,12 @@ def _method(target: Target, rows: Rows) -> str:
     if forced:
         return "split" if forced == "one_pass" and not fits else forced
     if fits:
-        return "one_pass"
+        # A row that takes a whole core's registers leaves it loading or computing, never both.
+        # 16-bit data has twice the arithmetic to a byte, and does better to read the cache again.
+        alone = (
+            rows.count > target.cores and rows.length > target.largest_workgroup() // 4 * _MOST_HELD
+        )
+        return "reread" if alone and rows.width == 8 and target.kind == "discrete" else "one_pass"
     shares = _shares(target, rows)
     one_each = 0.7 * target.cores <= rows.count * shares <= target.cores
     if one_each and rows.nbytes * max(shares - 1, 1) <= _REREAD_BYTES and target.kind == "discrete":
@@ -100,7 +103,7 @@ def _register_cut(target: Target, rows: Rows) -> Cut:
     least = power_above(ceil_div(rows.packs, 2 if rows.length % rows.width else 3))
     least = min(max(least, 4), power_above(rows.packs), 32)
     team = max(power_above(ceil_div(rows.packs, usual)), least)
-    while rows.count * team < target.cores * _CORE_INVOCATIONS // 4 and 4 * team <= rows.packs:
+    while rows.count * team < target.cores * _CORE_INVOCATIONS // 4 and 3 * team <= rows.packs:
         team *= 2
     if target.kind == "discrete":
         # Two workgroups on a core take turns to load and to compute, if their registers allow.
@@ -120,11 +123,20 @@ def _has_room_for_affine(target: Target, rows: Rows, cut: Cut) -> bool:
         return True
     if grouping.plane % rows.width == 0:
         return cut.packs * rows.width <= _USUAL_HELD * 3 // 2
-    return (
-        grouping.plane == 1
-        and not rows.length % rows.width
-        and cut.packs * rows.width <= _USUAL_HELD
-    )
+    aligned = grouping.plane == 1 and not rows.length % rows.width
+    return aligned and cut.packs <= (_USUAL_HELD // rows.width if cut.team > 32 else 4)
+
+
+def _reread_cut(target: Target, rows: Rows) -> Cut:
+    """A team with a core to itself needs many loads in flight."""
+    largest = target.largest_workgroup()
+    if target.kind != "discrete":
+        return _streaming_cut(target, rows, largest, 4)
+    if rows.count > target.cores:
+        return _streaming_cut(target, rows, largest // 2, 4)
+    if _shares(target, rows) > 2:  # each writes little, and sums take longer in a large team
+        return _streaming_cut(target, rows, largest // 2, 8)
+    return _streaming_cut(target, rows, largest, 6 if _shares(target, rows) == 2 else 4)
 
 
 def _streaming_cut(target: Target, rows: Rows, largest_team: int, packs: int) -> Cut:
@@ -159,8 +171,6 @@ def _split(builder: Builder, rows: Rows) -> None:
     if work.moments or parts > few or busy:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
-        operands, cut = (
-            {**work.tensors, **work.values, **results},
-            _segmented(target, rows, usual, 1),
-        )
-        rows.launch("row_apply", cut, operands, parts, MERGE=parts > 1, BACKWARDS=True)
+        operands = {**work.tensors, **work.values, **results}
+        flags = {"MERGE": parts > 1, "BACKWARDS": True, "EARLY_AFFINE": True}
+        rows.launch("row_apply", _segmented(target, rows, usual, 1), operands, parts, **flags)

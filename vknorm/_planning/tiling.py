@@ -49,7 +49,8 @@ def choose_tiling(target: Target, work: Work) -> Tiling | None:
     workgroup = target.workgroup(ITEMSIZE["stat"] * (widest // math.gcd(group, widest) + 2))
     across_rows = math.gcd(widest, width * grouping.height)
     fold = across_rows // math.gcd(across_rows, width)
-    if fold > 1 and fold * width <= workgroup * across_rows and grouping.groups <= workgroup:
+    foldable = fold > 1 and not grouping.channels_are_rows
+    if foldable and fold * width <= workgroup * across_rows and grouping.groups <= workgroup:
         sweep = workgroup * across_rows // width // fold * fold
         return Tiling(False, workgroup, across_rows, group, width, sweep, fold)
 

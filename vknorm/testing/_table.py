@@ -101,6 +101,12 @@ def _edge_sizes() -> Iterator[Case]:
         yield _layer(Tensor((5, 768), dtype, "ramp"), "gpu+discrete")
         yield _nchw(Tensor((2, 8, 8, 13), dtype, "ramp"), "one_pass_shared+discrete")
         yield _nhwc(Tensor((2, 10, 12, 48), dtype, "ramp"), "gpu+discrete")
+    for setup in ("software", "software_split", "one_pass", "split"):
+        by_row = Tensor((3, 28, 300), F32, "ramp", "channels_last")
+        yield _layer(by_row, setup, "by_row", weight=Tensor((3, 1, 300), F32, "near_one"))
+    for setup in ("software", "gpu"):
+        yield _case("rms_norm", Tensor((2, 4096), F32, "tower"), setup, normalized_shape=4096)
+        yield _case("normalize", Tensor((1, 1000, 8), F32, "tower"), setup)
     for length in (1, 3, 64):
         yield _layer(Tensor((67, length), F32, "ramp"), "software")
     for setup in ("software+small", "one_pass+small", "split+minimum+small"):

@@ -26,6 +26,13 @@ def _spaced(noise: _Floats, *values: float) -> _Floats:
     return noise
 
 
+def _tower(noise: _Floats) -> _Floats:
+    """Ones, after a value whose square is just large enough for theirs to round away."""
+    values = np.ones_like(noise)
+    values[:, 0] = 4100
+    return values
+
+
 def _spike(noise: _Floats) -> _Floats:
     """Each sample's first values are far from the rest, and so a poor origin for their sums."""
     noise[:, 0] = 1e4 * (3 + noise[:, 0])
@@ -61,6 +68,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "huge": lambda noise: 2e14 * noise,
     "outliers": lambda noise: _spaced(noise, 3e4, -1e4, 1e3),
     "spike": _spike,
+    "tower": _tower,
     "nonfinite": _nonfinite,
     "wide": _wide,
     "ones": np.ones_like,
