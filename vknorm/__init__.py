@@ -1,11 +1,11 @@
 """Neural-network normalization on any Vulkan GPU. NumPy goes in and NumPy comes out."""
 
-import importlib
-import pkgutil
-from types import ModuleType
+from importlib import import_module as _import_module
+from pkgutil import extend_path as _extend_path
+from types import ModuleType as _ModuleType
 
 # Run from a checkout's root after `pip install .`, the compiled parts are in the installed copy.
-__path__ = pkgutil.extend_path(__path__, __name__)
+__path__ = _extend_path(__path__, __name__)
 
 from vknorm import reference
 from vknorm._array import Array
@@ -56,8 +56,8 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> _ModuleType:
     """Import the optional parts when they are first used."""
     if name in ("onnx", "testing", "torch"):
-        return importlib.import_module(f"{__name__}.{name}")
+        return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

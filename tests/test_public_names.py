@@ -1,0 +1,22 @@
+"""Whatever is public is promised for good, so nothing may become public by accident."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import vknorm
+
+ON_FIRST_USE = {"onnx", "testing", "torch"}
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_")}
+
+
+@pytest.mark.parametrize("name", ["vknorm", *(f"vknorm.{part}" for part in sorted(ON_FIRST_USE))])
+def test_a_package_shows_only_what_it_lists(name):
+    package = importlib.import_module(name)
+    modules = [module.name for module in pkgutil.iter_modules(package.__path__)]
+    unlisted = ON_FIRST_USE if package is vknorm else set()
+    assert public([*vars(package), *modules]) == {*package.__all__, *unlisted}
