@@ -155,6 +155,12 @@ INDICES = "an Array takes integers, slices, None and ... as indices; got"
         ),
         (lambda a: len(a[0, 0]), TypeError, "an Array with no axes has no length"),
         (lambda a: type(a)(), TypeError, "make an Array with vknorm.asarray or vknorm.empty"),
+        (lambda a: type(a)([1.0]), TypeError, "make an Array with vknorm.asarray or vknorm.empty"),
+        (
+            lambda a: bool(a[0, :1]),
+            TypeError,
+            "an Array has no truth value; test its .numpy(), its .size or `is None`",
+        ),
         (
             pickle.dumps,
             TypeError,

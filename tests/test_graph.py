@@ -343,7 +343,7 @@ def test_other_mistakes():
     with raises(ValueError, "fn must take or use at least one Array; it had none"):
         vknorm.capture(lambda: None)
     with raises(TypeError, "make a Graph with vknorm.capture"):
-        vknorm.Graph()
+        vknorm.Graph(norm, x=None)
     with raises(TypeError, "a Graph cannot be pickled or copied; capture its function again"):
         pickle.dumps(graph)
     message = "a Graph cannot be replayed inside vknorm.capture; call its function instead"

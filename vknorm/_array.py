@@ -51,7 +51,7 @@ class Array:
     _span: _native.Span | None  # None while it only stands for a value in `capture`
     _view: View
 
-    def __init__(self) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make an Array with vknorm.asarray or vknorm.empty")
 
     @property
@@ -136,6 +136,9 @@ class Array:
         if not self.shape:
             raise TypeError("an Array with no axes has no length")
         return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an Array has no truth value; test its .numpy(), its .size or `is None`")
 
     def __repr__(self) -> str:
         return f"<vknorm.Array {self._view.dtype} {self.shape} on {self._device._hardware.name}>"

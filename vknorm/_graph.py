@@ -34,7 +34,7 @@ class Graph:
     array([[0.25, 0.75]], dtype=float32)
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make a Graph with vknorm.capture")
 
     def _build(self, recording: Recording, inputs: Sequence[Array], returned: Any) -> None:
