@@ -16,6 +16,12 @@ class _VulkanOp(OpRun):
     op_schema = None
     _device: DeviceLike = None
 
+    def run(self, *inputs: Any, **context: Any) -> tuple[Any, ...]:
+        # Before onnx 1.24, what an unnamed output holds is given to later nodes' omitted inputs.
+        outputs = super().run(*inputs, **context)  # type: ignore[no-untyped-call]
+        named = zip(self.onnx_node.output, outputs, strict=False)
+        return tuple(value if name else None for name, value in named)
+
     def _run(self, *inputs: Any, **attributes: Any) -> tuple[NDArray[Any], ...]:
         plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
         node = Node(self.onnx_node, self.run_params["opsets"][self.onnx_node.domain], plain)
