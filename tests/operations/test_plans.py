@@ -167,7 +167,7 @@ def test_local_response_norm_within_a_channel(plan, size, layout, dtype):
 
 
 @table(every=3, plan=PLANS, name=SHAPED, dtype=DTYPES)
-def test_out_and_in_place_give_the_same_bits_as_a_new_result(plan, name, dtype):
+def test_out_gives_the_same_bits_as_a_new_result_and_in_place_is_accurate(plan, name, dtype):
     x = normal((3, 6, 7, 11), dtype, mean=1)
     function, arguments = getattr(vknorm, name), example(name, x.shape)
     with on(plan):
@@ -178,7 +178,8 @@ def test_out_and_in_place_give_the_same_bits_as_a_new_result(plan, name, dtype):
             assert_same_bits(own, x)
             assert function(own, **arguments, out=own) is own
             assert_same_bits(out, expected)
-            assert_same_bits(own, expected)
+            # In place is another call: teams cannot share a row, so its plan may differ.
+            assert_accurate(np.asarray(own), name, x, **arguments)
 
 
 @table(every=4, plan=PLANS, name=FUSING, layout=LAYOUTS, dtype=["float32", "float16"])
