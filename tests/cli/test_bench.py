@@ -47,6 +47,21 @@ def test_a_shape_of_ones_own_is_timed_and_stored(device):
         assert row["copies"] == pytest.approx(row["microseconds"] / row["copy_microseconds"], 1e-2)
 
 
+@pytest.mark.parametrize(
+    ("readings", "expected"),
+    [
+        ([10, 15, 10.1, 14.9], [10, 14.9]),
+        ([18, 15, 10, 15, 10, 15], [10, 15]),
+        ([18, 30, 10, 30, 10, 15, 10, 15], [10, 15]),
+    ],
+)
+def test_a_slow_start_is_not_reported(monkeypatch, readings, expected):
+    left = iter(readings)
+    monkeypatch.setattr(timing, "device_microseconds", lambda *_: next(left))
+    assert timing.settled_microseconds(["copy", "operation"], []) == expected
+    assert not list(left)
+
+
 def test_version_1_of_the_report_keeps_its_fields():
     workload = Workload("2x4", "group_norm", (2, 4), groups=2, activation="silu")
     rows = [Row(workload, "ok", "", 4.0, 2.5), Row(workload, "skipped", "too large")]

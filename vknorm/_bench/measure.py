@@ -58,10 +58,8 @@ def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = 
         vknorm.scale_shift(x, np.full(x.shape[-1], np.nan), channel_axis=-1, out=out)
         if reason := _fault(workload, host, operation(x, out).numpy()):
             return Row(workload, "failed", reason)
-        copied = timing.device_microseconds(timing.copy, pairs)
-        return Row(
-            workload, "ok", "", timing.device_microseconds(operation, pairs, warm=True), copied
-        )
+        copied, taken = timing.settled_microseconds([timing.copy, operation], pairs)
+        return Row(workload, "ok", "", taken, copied)
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
 

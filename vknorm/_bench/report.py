@@ -31,7 +31,7 @@ def summary(rows: Sequence[Row], device: str) -> str:
     worst = max(timed, key=lambda row: row.copies)
     return (
         f"{device}: {mean:.2f} copies, the geometric mean of {len(timed)} of {len(rows)} rows; "
-        f"worst {worst.copies:.2f} ({worst.workload.name}, {worst.workload.dtype})"
+        f"worst {worst.copies:.2f} ({worst.workload.name.strip()}, {worst.workload.dtype})"
     )
 
 

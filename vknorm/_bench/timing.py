@@ -1,5 +1,6 @@
 """Timing calls on the device, by its own clock."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ Pair = tuple[vknorm.Array, vknorm.Array]
 # Under light load a GPU lowers its clock, and times come out several times too long.
 WARM_UP_SECONDS = 0.25
 _REPEATS = 5
+# One warm-up is not always enough after a long pause. A round that gains less is the last.
+_SETTLED_GAIN, _MOST_ROUNDS = 1.05, 4
 # Calls between two timestamps: at most this many, and few enough for one submission.
 _MOST_CALLS = 100
 # Inputs and outputs are rotated until they are several times the size of the largest caches.
@@ -40,12 +43,8 @@ def rotation(x: vknorm.Array) -> list[Pair]:
 def device_microseconds(
     operation: Callable[[vknorm.Array, vknorm.Array], object],
     pairs: Sequence[Pair],
-    warm: bool = False,
 ) -> float:
-    """The median time of `operation(x, out)` with its barriers, in a run of such calls.
-
-    `warm` says that the device has been busy until just now.
-    """
+    """The median time of `operation(x, out)` with its barriers, in a run of such calls."""
     x = pairs[0][0]
     engine, hardware = x._engine, x.device._hardware
     rounds = min(engine.target.submission_bytes // (4 * x.nbytes), _MOST_CALLS) // len(pairs)
@@ -59,7 +58,7 @@ def device_microseconds(
     session, times = engine.session, []
     with session.lock, session:
         stream, start = session.stream, time.perf_counter()
-        while not warm and time.perf_counter() - start < WARM_UP_SECONDS:
+        while time.perf_counter() - start < WARM_UP_SECONDS:
             graph()
             stream.submit()
             stream.wait(stream.queue.submitted - 1)
@@ -81,3 +80,18 @@ def device_microseconds(
                 stream.wait()
                 times.append((time.perf_counter() - start) * 1e6)
     return statistics.median(times) / len(calls)
+
+
+def settled_microseconds(
+    operations: Sequence[Callable[[vknorm.Array, vknorm.Array], object]], pairs: Sequence[Pair]
+) -> list[float]:
+    """Time the operations in turn, until another round makes none of them quicker."""
+    best = [math.inf] * len(operations)
+    for _ in range(_MOST_ROUNDS):
+        before = best
+        best = [
+            min(t, device_microseconds(f, pairs)) for t, f in zip(best, operations, strict=True)
+        ]
+        if all(old < new * _SETTLED_GAIN for old, new in zip(before, best, strict=True)):
+            break
+    return best
