@@ -111,6 +111,8 @@ FAULTS = (
           "REPEATED_RESIDUAL ? index % p.period : index", "index", "repeated_residual"),
     Fault("sum_not_stored", "operands.glsl",
           "if (SUM_TYPE != ABSENT) store_sum(index, s, width)", "", "fused"),
+    Fault("wide_load_repeats_a_half", "pack.glsl",
+          "unpackUint2x32(quad.y)", "unpackUint2x32(quad.x)", "software"),
     Fault("lone_half_not_cleared", "pack.glsl",
           "atomicAnd(name##_words[i >> 1], ~(0xffffu << shift) | bits);", "", "float16-7x769"),
     Fault("lone_half_clears_its_neighbour", "pack.glsl",
