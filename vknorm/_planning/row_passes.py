@@ -1,5 +1,6 @@
 """Passes over rows (shaders/rows.glsl): their constants, and what each unit of work touches."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -34,7 +35,9 @@ class Rows:
         self.packs = max(length // self.width, 1)
 
     def _pack_width(self) -> int:
-        width = self.work.widest_pack
+        # A software driver pays for each turn of a loop, so there packs are as wide as they come.
+        serial = self.builder.target.serial
+        width = math.gcd(8, self.work.period or 0) if serial else self.work.widest_pack
         narrowest = 4 // min(view.itemsize for view in self.work.tensors.values())
         while (
             width > narrowest and self.length % width and self.length < _SHORT_RAGGED_PACKS * width

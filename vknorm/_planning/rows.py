@@ -167,7 +167,7 @@ def _split(builder: Builder, rows: Rows) -> None:
 
     few = min(target.tuning.merge_parts or max(usual.team, 16), target.unit_elements)
     # Merging in every team costs arithmetic, which large 16-bit tensors have none to spare for.
-    busy = rows.width == 8 and target.is_large(work.nbytes)
+    busy = work.tensors["x"].itemsize == 2 and target.is_large(work.nbytes)
     if work.moments or parts > few or busy:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
