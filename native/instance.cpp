@@ -127,7 +127,6 @@ nb::list Instance::describe() const {
         d["max_push_bytes"] = limits.maxPushConstantsSize;
         d["max_bindings"] = limits.maxPerStageDescriptorStorageBuffers;
         d["max_binding_bytes"] = limits.maxStorageBufferRange;
-        d["offset_alignment"] = limits.minStorageBufferOffsetAlignment;
         d["int64"] = bool(device.getFeatures().shaderInt64);
         d["timestamp_period"] = limits.timestampPeriod;
         describe_memory(device, d);

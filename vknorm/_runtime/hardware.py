@@ -39,7 +39,6 @@ class Hardware:
     max_push_bytes: int
     max_bindings: int
     max_binding_bytes: int
-    offset_alignment: int
     timestamp_period: float  # nanoseconds
     memory_types: list[tuple[int, int]]  # (flags, bytes in its heap)
     queue_families: list[tuple[int, int]]  # (flags, valid bits of a timestamp)
