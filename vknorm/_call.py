@@ -19,11 +19,15 @@ from vknorm._operands import overlapping_outputs
 from vknorm._planning.plan import ALIGNMENT
 from vknorm._prepare import OUTPUTS, Call, Host, Signature
 from vknorm._runtime.pages import LARGE
-from vknorm._view import share_memory
+from vknorm._view import is_broadcast, share_memory
 
 # Thread -> what takes its calls instead of the device, while it is inside `capture`.
 Recorder = Callable[[Operation, Sequence[Any], tuple[Any, ...], object], Any]
 recorders: dict[int, Recorder] = {}
+
+
+def capturing() -> bool:
+    return threading.get_ident() in recorders
 
 
 def call(
@@ -135,7 +139,7 @@ def _check_host_output(name: str, value: Any, previous: Any, operation: Operatio
         )
     if not value.flags.writeable:
         raise ValueError(f"{name} must be writable; got a read-only array")
-    if value.size and any(n > 1 and not s for n, s in zip(value.shape, value.strides, strict=True)):
+    if value.size and is_broadcast(value.shape, value.strides):
         raise ValueError(f"{name} must have its own memory for each element; got a broadcast view")
     follows_sum = isinstance(previous, np.ndarray) and operation.arrays[-2] == "sum_out"
     if follows_sum and share_memory(value, previous):
@@ -152,10 +156,14 @@ def _refuse_mix(name: str, array: Array, home: Array) -> None:
     )
 
 
+def picks(device: object, own: Device) -> bool:
+    """Whether a `device=` argument means `own`. A selector need only pick its hardware."""
+    return device is own if isinstance(device, Device) else select(device) is own._hardware
+
+
 def check_device(device: object, home: Array) -> None:
-    """A selector need only pick the hardware that the arrays are on."""
     own = home._device
-    if device is not own and (isinstance(device, Device) or select(device) is not own._hardware):
+    if not picks(device, own):
         raise ValueError(
             f"device={device!r} is another Device than the one that the arrays live on ({own!r}); "
             "leave device out, or move them with vknorm.asarray(a, device=...)"

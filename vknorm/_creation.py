@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vknorm import _arguments as check
 from vknorm._array import Array, Placeholder, new_array
-from vknorm._call import call, escaped, host_signature, recorders
+from vknorm._call import call, capturing, escaped, host_signature, picks, recorders
 from vknorm._describe import COPY
-from vknorm._device import Device, DeviceLike, resolve, select
+from vknorm._device import Device, DeviceLike, resolve
 from vknorm._errors import Error
 from vknorm._host import host_array, placement, requested_dtype
 from vknorm._prepare import can_lend, check_size, host_view
@@ -43,15 +43,12 @@ def asarray(
         raise TypeError("a must be an array; got None")
     stored = None if dtype is None else requested_dtype(dtype)
     if isinstance(a, Array):
-        own = a._device
-        if device in (None, own) or (
-            not isinstance(device, Device) and select(device) is own._hardware
-        ):
+        if device is None or picks(device, a._device):
             return a if stored in (None, a._view.dtype) else copy(a, stored, a._view.order)
         a = a.numpy()
     array = upload("a", host_array("a", a), stored, resolve(device))
     # Each replay of a graph starts from the frozen values.
-    return copy(array, stored, array._view.order) if _capturing() else array
+    return copy(array, stored, array._view.order) if capturing() else array
 
 
 def empty(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike = None) -> Array:
@@ -72,10 +69,6 @@ def empty(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike 
     with engine.session.lock, engine.session:
         loan = engine.session.pool.take(view.buffer_bytes)
     return new_array(found, engine, loan, loan.item.span, view)
-
-
-def _capturing() -> bool:
-    return threading.get_ident() in recorders
 
 
 def copy(array: Array, dtype: str | None, order: Shape | None) -> Array:
@@ -104,7 +97,7 @@ def upload(
 
 
 def to_host(array: Array) -> NDArray[Any]:
-    if _capturing():
+    if capturing():
         raise Error("an Array cannot be read inside vknorm.capture, which only records calls")
     if array._span is None:
         raise escaped("this Array")

@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vknorm._array import Array, new_array
-from vknorm._call import call, check_device, escaped, host_signature, recorders
+from vknorm._call import call, capturing, check_device, escaped, host_signature, recorders
 from vknorm._creation import copy, upload
 from vknorm._describe import COPY
 from vknorm._device import DeviceLike, resolve
 from vknorm._errors import Error
-from vknorm._host import host_array, stored_dtype
+from vknorm._host import host_array, is_floating, stored_dtype
 from vknorm._prepare import check_size, host_view
 from vknorm._recording import Recording
-from vknorm._view import View, dense, share_memory
+from vknorm._view import View, dense, is_broadcast, share_memory
 
 
 class Graph:
@@ -59,7 +59,7 @@ class Graph:
             session.dependents[self] = self._parts
 
     def __call__(self, *arrays: Any) -> Any:
-        if threading.get_ident() in recorders:
+        if capturing():
             raise Error(
                 "a Graph cannot be replayed inside vknorm.capture; call its function instead"
             )
@@ -232,9 +232,9 @@ def _mapped(value: Any, change: Callable[[Array], Any]) -> Any:
 def _can_receive(value: Any) -> bool:
     if not (isinstance(value, np.ndarray) and value.flags.writeable):
         return False
-    repeats = any(n > 1 and not step for n, step in zip(value.shape, value.strides, strict=True))
-    floating = value.dtype.kind == "f" or value.dtype.name == "bfloat16"
-    return floating and not (repeats and value.size)
+    return is_floating(value.dtype) and not (
+        value.size and is_broadcast(value.shape, value.strides)
+    )
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -23,6 +23,10 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name in DTYPES
+
+
 def stored_dtype(name: str, dtype: np.dtype[Any]) -> str:
     """The dtype in which the device holds the host argument `name`."""
     if dtype.name in DTYPES:

@@ -8,7 +8,7 @@ import numpy as np
 
 from vknorm._describe import Operation
 from vknorm._errors import OutOfMemoryError, size_text
-from vknorm._host import DTYPES, placement, stored_dtype
+from vknorm._host import is_floating, placement, stored_dtype
 from vknorm._operands import Operands
 from vknorm._planning import make_plan
 from vknorm._planning.plan import Plan
@@ -104,7 +104,7 @@ def prepare(
 
 def host_view(name: str, host: Host, x: View | None = None) -> View:
     """How a host array will lie on the device: densely, and if it goes with x, in x's order."""
-    if name in OUTPUTS and host.dtype.kind != "f" and host.dtype.name not in DTYPES:
+    if name in OUTPUTS and not is_floating(host.dtype):
         raise ValueError(f"{name} must have a floating-point dtype; got {host.dtype}")
     order: Shape | None = None
     if x is None:
@@ -116,10 +116,12 @@ def host_view(name: str, host: Host, x: View | None = None) -> View:
 
 def can_lend(host: Host, view: View) -> bool:
     """Whether the host's own bytes are what the device needs."""
+    if host.lead is None:
+        return False
     wanted = placement(view)
     steps = zip(host.shape, host.strides, wanted.strides, strict=True)
     in_place = all(n == 1 or own == needed for n, own, needed in steps)
-    return host.lead is not None and host.dtype == wanted.dtype and in_place
+    return host.dtype == wanted.dtype and in_place
 
 
 def check_size(name: str, view: View, max_bytes: int) -> None:

@@ -117,11 +117,16 @@ def share_memory(a: "np.ndarray[Any, Any]", b: "np.ndarray[Any, Any]") -> bool:
     return bool(np.may_share_memory(a, b, 10_000))  # type: ignore[arg-type,unused-ignore]
 
 
+def is_broadcast(shape: Shape, strides: Shape) -> bool:
+    """Whether some axis repeats one element."""
+    return any(n > 1 and not stride for n, stride in zip(shape, strides, strict=True))
+
+
 def memory_order(shape: Shape, strides: Shape) -> Shape:
     """Sort the axes from outermost to innermost. Axes of length 1 keep their places."""
-    axes = [axis for axis, n in enumerate(shape) if n > 1]
-    if any(strides[axis] == 0 for axis in axes):
+    if is_broadcast(shape, strides):
         return tuple(range(len(shape)))
+    axes = [axis for axis, n in enumerate(shape) if n > 1]
     ranked = iter(sorted(axes, key=lambda axis: -abs(strides[axis])))
     return tuple(next(ranked) if n > 1 else axis for axis, n in enumerate(shape))
 

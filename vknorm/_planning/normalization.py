@@ -9,7 +9,7 @@ from vknorm._planning.grouping import Axes, Work
 from vknorm._planning.problems import Moments, Normalize, ScaleShift
 from vknorm._planning.strided import Staging, combine, is_aligned
 from vknorm._planning.tiling import choose_tiling
-from vknorm._view import Shape, View
+from vknorm._view import Shape, View, is_broadcast
 
 
 def plan_normalize(builder: Builder, problem: Normalize) -> None:
@@ -90,7 +90,7 @@ def _residual_as_pre_bias(builder: Builder, problem: Normalize) -> Normalize:
         return problem
     shape = residual.shape
     plane = [axis for axis, role in enumerate(problem.roles) if role == "s" and shape[axis] > 1]
-    broadcast = any(n > 1 and not stride for n, stride in zip(shape, residual.strides, strict=True))
+    broadcast = is_broadcast(shape, residual.strides)
     constant = broadcast and not any(residual.strides[axis] for axis in plane)
     if not (constant and (plane or _varies_by_runs(residual, problem.roles))):
         return problem
