@@ -1,7 +1,9 @@
 """Device memory: reuse, its bounds, and running out of it."""
 
 import gc
+import itertools
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -61,6 +63,36 @@ def test_the_host_does_not_overwrite_what_queued_work_has_yet_to_read(staged):
         results = [vknorm.scale_shift(x, np.full(64, i, np.float32)) for i in range(1500)]
         assert device.memory_stats()["allocations"] < 30
         assert [result.numpy()[0, 63] for result in results] == list(range(1500))
+
+
+@pytest.mark.parametrize("size", [256, 2 * MIB])
+@both_paths
+def test_a_block_that_returns_at_any_moment_of_an_upload_does_not_get_its_data(staged, size):
+    """Another thread, or the garbage collector, may drop a queued result between any two lines."""
+    ones = np.ones((1, floats(size)), np.float32)
+    with opened(staged) as device:
+        x, scale = (vknorm.asarray(a, device=device) for a in (ones, np.full(1, 7)))
+        for point in itertools.count():
+            vknorm.asarray(ones, device=device)
+            idle = vknorm.asarray(ones, device=device)
+            device.synchronize()
+            queued, lines = [vknorm.scale_shift(x, scale, channel_axis=0)], itertools.count()
+            del idle
+
+            def drop(*_, point=point, queued=queued, lines=lines):
+                if next(lines) == point:
+                    queued.clear()
+                return drop
+
+            try:
+                sys.settrace(lambda frame, *_: drop if "_runtime" in str(frame.f_code) else None)
+                uploaded = vknorm.asarray(ones, device=device)
+            finally:
+                sys.settrace(None)
+            assert (uploaded.numpy() == 1).all()
+            if queued:
+                break
+        assert point > 10
 
 
 def test_the_cache_is_bounded():

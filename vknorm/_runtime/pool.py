@@ -40,6 +40,9 @@ def size_class(size: int) -> int:
 class Pool:
     """A block returns when its loan is dropped. The queue runs in order, so the device may reuse
     it at once; only the host must wait for the block's last use.
+
+    Loans die in any thread and without the lock, so a free list may grow at its end between any
+    two lines. Take its last block before looking at it.
     """
 
     def __init__(
@@ -83,8 +86,11 @@ class Pool:
         if (rounded := size_class(size)) > self._largest:
             rounded = self._clip(size)
         free = self._free[rounded]
-        if free and self._stream.is_done(free[-1].span.used):
-            return _native.Loan(free, free.pop())
+        if free:
+            newest = _native.Loan(free, free.pop())
+            if self._stream.is_done(newest.item.span.used):
+                return newest
+            del newest
         if free and len(free) * rounded >= _MOST_BUSY:
             self._stream.wait(free[0].span.used)
         if free and self._stream.is_done(free[0].span.used):
