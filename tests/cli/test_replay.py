@@ -22,6 +22,7 @@ pytestmark = pytest.mark.drivers
 
 SOURCE = Path(__file__).parents[2] / "examples" / "replay" / "replay.c"
 SAMPLE = Path(__file__).with_name("plan_v1")
+RELEASED = sorted(Path(__file__).parents[1].glob("released/*/export"))
 
 CALLS = {
     "group_norm": (
@@ -149,6 +150,12 @@ def version_1():
 
 def test_version_1(program, version_1):
     check_replay(program, "rms_norm", normalized_shape=32, eps=0.5)
+
+
+@pytest.mark.parametrize("export", RELEASED, ids=lambda folder: folder.parent.name)
+def test_what_a_release_exported(program, export):
+    shutil.copytree(export, "out")
+    check_replay(program, "coefficients")
 
 
 def test_validation_would_notice_a_missing_barrier(program, version_1):
