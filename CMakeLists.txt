@@ -19,7 +19,7 @@ target_include_directories(_native SYSTEM PRIVATE ${KOMPUTE}/src/include
 target_compile_definitions(_native PRIVATE VK_NO_PROTOTYPES VULKAN_HPP_DISPATCH_LOADER_DYNAMIC=1
   KOMPUTE_LOG_LEVEL=6 KOMPUTE_CREATE_PIPELINE_RESULT_VALUE FMT_HEADER_ONLY NOMINMAX)
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
-install(TARGETS _native LIBRARY DESTINATION vknorm)
+install(TARGETS _native LIBRARY DESTINATION vknorm/_runtime)
 
 add_custom_target(shaders ALL
   COMMAND ${Python_EXECUTABLE} ${CMAKE_SOURCE_DIR}/tools/build_shaders.py ${CMAKE_BINARY_DIR}/spirv)

@@ -1,4 +1,4 @@
-// The Python face of the binding. It holds no policy; vknorm/_native.pyi has its types.
+// The Python face of the binding. It holds no policy; vknorm/_runtime/_native.pyi has its types.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -46,7 +46,7 @@ nb::object mapped_memory(const Buffer& buffer) {
 
 NB_MODULE(_native, m) {
     nb::set_leak_warnings(false);
-    PyObject* error = PyErr_NewException("vknorm._native.VulkanError", PyExc_RuntimeError, nullptr);
+    PyObject* error = PyErr_NewException("vknorm._runtime._native.VulkanError", PyExc_RuntimeError, nullptr);
     m.attr("VulkanError") = nb::borrow(error);
     nb::register_exception_translator(translate, error);
 
@@ -91,25 +91,26 @@ NB_MODULE(_native, m) {
     nb::class_<Program>(m, "Program")
         .def(nb::init<>())
         .def("add", [](Program& program, const Pipeline& pipeline, std::vector<Dispatch::Range> ranges,
-                       std::vector<uint32_t> push, uint32_t workgroups, bool barrier) {
+                       std::array<uint32_t, 3> grid, uint32_t push_start, uint32_t push_size) {
             program.dispatches.push_back(std::make_shared<const Dispatch>(
-                Dispatch{pipeline, std::move(ranges), std::move(push), workgroups, barrier}));
+                Dispatch{pipeline, std::move(ranges), grid, push_start, push_size}));
         });
 
     nb::class_<Queue>(m, "Queue")
         .def(nb::init<std::shared_ptr<Context>>())
-        .def("run", [](Queue& queue, const Program& program, nb::list spans) {
+        .def("run", [](Queue& queue, const Program& program, nb::list spans, nb::bytes push) {
             std::vector<const Span*> pointers;
             pointers.reserve(spans.size());
             for (auto span : spans) pointers.push_back(span.is_none() ? nullptr : nb::cast<Span*>(span));
-            queue.run(program, pointers);
+            queue.run(program, pointers, {push.c_str(), push.size()});
         })
-        .def("copy", &Queue::copy, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg() = 0)
+        .def("copy", &Queue::copy)
+        .def("barrier", &Queue::barrier)
         .def("timestamp", &Queue::timestamp)
         .def("timestamps", &Queue::timestamps)
         .def("submit", &Queue::submit)
         .def("wait", &Queue::wait)
-        .def_prop_ro("latest", &Queue::latest)
+        .def_ro("barriers", &Queue::barriers)
         .def_ro("submitted", &Queue::submitted)
         .def_ro("completed", &Queue::completed);
 }

@@ -1,5 +1,6 @@
 #include "queue.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 namespace vknorm {
@@ -10,6 +11,8 @@ using Stage = vk::PipelineStageFlagBits;
 using Access = vk::AccessFlagBits;
 
 constexpr uint32_t SETS_PER_POOL = 128, MAX_BINDINGS = 16;
+// Past this many ranges, a barrier costs less than searching them.
+constexpr size_t MOST_UNORDERED = 128;
 
 // A Kompute operation made of a closure, whose captures live until the sequence has run.
 template <typename Record>
@@ -94,49 +97,71 @@ vk::DescriptorSet Queue::descriptor_set(vk::DescriptorSetLayout layout) {
     return set;
 }
 
-void Queue::barrier(Stage next) {
-    // Between dispatches, the common case, name no other stage: drivers flush less.
-    bool between_dispatches = last_stage_ == Stage::eComputeShader && next == last_stage_;
-    vk::PipelineStageFlags from = Stage::eComputeShader;
-    if (!between_dispatches) from |= Stage::eTransfer;
-    batch().sequence->record(memory_barrier(from, next));
-    last_stage_ = next;
+void Queue::order(Stage next, const std::vector<Use>& uses) {
+    // By buffer and bytes, since the pool hands a dropped block out again at once.
+    auto clashes = [&](const Use& a) {
+        return std::any_of(unordered_.begin(), unordered_.end(), [&](const Use& b) {
+            return (a.written || b.written) && a.range.buffer == b.range.buffer &&
+                   a.range.offset < b.range.offset + b.range.range &&
+                   b.range.offset < a.range.offset + a.range.range;
+        });
+    };
+    // A barrier names only the next stage, so a change of stage always needs one.
+    if (must_wait_ || next != last_stage_ || unordered_.size() > MOST_UNORDERED ||
+        std::any_of(uses.begin(), uses.end(), clashes)) {
+        // Between dispatches, the common case, name no other stage: drivers flush less.
+        bool between_dispatches = last_stage_ == Stage::eComputeShader && next == last_stage_;
+        vk::PipelineStageFlags from = Stage::eComputeShader;
+        if (!between_dispatches) from |= Stage::eTransfer;
+        batch().sequence->record(memory_barrier(from, next));
+        barriers++;
+        last_stage_ = next;
+        must_wait_ = false;
+        unordered_.clear();
+    }
+    unordered_.insert(unordered_.end(), uses.begin(), uses.end());
 }
 
-void Queue::run(const Program& program, const std::vector<const Span*>& spans) {
+void Queue::run(const Program& program, const std::vector<const Span*>& spans,
+                std::string_view push) {
+    std::vector<Use> uses;
     for (const auto& dispatch : program.dispatches) {
         std::array<std::shared_ptr<kp::Tensor>, MAX_BINDINGS> tensors;
-        std::array<vk::DescriptorBufferInfo, MAX_BINDINGS> ranges;
         std::array<vk::WriteDescriptorSet, MAX_BINDINGS> updates;
         auto set = descriptor_set(dispatch->pipeline.algorithm->setLayout());
+        uses.resize(dispatch->ranges.size());
         uint32_t count = 0;
-        for (const auto& [slot, start, bytes] : dispatch->ranges) {
+        for (const auto& [slot, start, bytes, written] : dispatch->ranges) {
             const Span* span = spans.at(slot);
             if (!span) throw std::invalid_argument("a bound slot has no buffer");
-            ranges.at(count) = locate(*span, start, bytes);
-            tensors[count] = span->buffer->tensor;
+            uses[count] = {locate(*span, start, bytes), written};
+            tensors.at(count) = span->buffer->tensor;
             span->used = submitted + 1;
-            updates[count] = {set, count, 0, 1, vk::DescriptorType::eStorageBuffer, nullptr, &ranges[count]};
+            auto type = vk::DescriptorType::eStorageBuffer;
+            updates[count] = {set, count, 0, 1, type, nullptr, &uses[count].range};
             count++;
         }
         context_->device->updateDescriptorSets(count, updates.data(), 0, nullptr);
-        if (dispatch->barrier) barrier(Stage::eComputeShader);
-        batch().sequence->record(op([dispatch, set, held = std::move(tensors)](vk::CommandBuffer c) {
+        order(Stage::eComputeShader, uses);
+        // Kompute records an operation at once, so `block` is not read after this call.
+        auto block = push.substr(dispatch->push_start, dispatch->push_size);
+        if (block.size() != dispatch->push_size) throw std::invalid_argument("too few push bytes");
+        batch().sequence->record(op([dispatch, set, block, held = std::move(tensors)](auto c) {
             auto& algorithm = *dispatch->pipeline.algorithm;
             auto layout = algorithm.pipelineLayout();
             c.bindPipeline(vk::PipelineBindPoint::eCompute, algorithm.pipeline());
             c.bindDescriptorSets(vk::PipelineBindPoint::eCompute, layout, 0, set, nullptr);
-            c.pushConstants<uint32_t>(layout, vk::ShaderStageFlagBits::eCompute, 0, dispatch->push);
-            algorithm.setWorkgroup({dispatch->workgroups, 1, 1});
+            c.pushConstants(layout, vk::ShaderStageFlagBits::eCompute, 0, dispatch->push_size,
+                            block.data());
+            algorithm.setWorkgroup(dispatch->grid);
             algorithm.recordDispatch(c);
         }));
     }
 }
 
-void Queue::copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool ordered,
-                 vk::DeviceSize start) {
+void Queue::copy(const Span& from, const Span& to, vk::DeviceSize bytes, vk::DeviceSize start) {
     auto source = locate(from, start, bytes), target = locate(to, start, bytes);
-    if (ordered || last_stage_ != Stage::eTransfer) barrier(Stage::eTransfer);
+    order(Stage::eTransfer, {{source, false}, {target, true}});
     from.used = to.used = submitted + 1;
     auto held = std::make_pair(from.buffer->tensor, to.buffer->tensor);
     batch().sequence->record(op([source, target, held](vk::CommandBuffer commands) {

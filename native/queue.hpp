@@ -1,8 +1,10 @@
 // Records work into reusable Kompute sequences and submits them in order.
+// A command waits only if it shares written memory with one since the last barrier.
 // Submissions are numbered from 1. The caller serializes all use of one queue.
 #pragma once
 
 #include <deque>
+#include <string_view>
 #include <tuple>
 
 #include <kompute/Sequence.hpp>
@@ -12,13 +14,12 @@
 namespace vknorm {
 
 struct Dispatch {
-    // (index of the span, start within it, size), in bytes
-    using Range = std::tuple<size_t, vk::DeviceSize, vk::DeviceSize>;
+    // (index of the span, start within it, bytes, whether it is written)
+    using Range = std::tuple<size_t, vk::DeviceSize, vk::DeviceSize, bool>;
     Pipeline pipeline;
     std::vector<Range> ranges;
-    std::vector<uint32_t> push;
-    uint32_t workgroups;
-    bool barrier;
+    std::array<uint32_t, 3> grid;
+    uint32_t push_start, push_size;  // within the bytes that come with each run
 };
 
 struct Program {
@@ -31,9 +32,10 @@ public:
     ~Queue();
     Queue(const Queue&) = delete;
 
-    void run(const Program& program, const std::vector<const Span*>& spans);
-    void copy(const Span& from, const Span& to, vk::DeviceSize bytes, bool barrier,
-              vk::DeviceSize start);
+    void run(const Program& program, const std::vector<const Span*>& spans, std::string_view push);
+    void copy(const Span& from, const Span& to, vk::DeviceSize bytes, vk::DeviceSize start);
+    // Makes the next command wait for all before it, whatever memory they touch.
+    void barrier() { must_wait_ = true; }
     // Writes the device's clock to slot 0 or 1 when all earlier work is done.
     void timestamp(uint32_t slot);
     std::array<uint64_t, 2> timestamps() const;
@@ -41,10 +43,8 @@ public:
     void submit();
     // Polls for `spin_ns`, then sleeps for up to `sleep_ns`. Returns whether `serial` is done.
     bool wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns);
-    // The serial that finishes all that was recorded so far.
-    uint64_t latest() const { return submitted + (open_ ? 1 : 0); }
 
-    uint64_t submitted = 0, completed = 0;
+    uint64_t submitted = 0, completed = 0, barriers = 0;
 
 private:
     struct Batch {
@@ -53,9 +53,14 @@ private:
         size_t sets = 0;
     };
 
+    struct Use {
+        vk::DescriptorBufferInfo range;
+        bool written;
+    };
+
     Batch& batch();
     vk::DescriptorSet descriptor_set(vk::DescriptorSetLayout layout);
-    void barrier(vk::PipelineStageFlagBits next);
+    void order(vk::PipelineStageFlagBits next, const std::vector<Use>& uses);
 
     std::shared_ptr<Context> context_;
     std::shared_ptr<vk::Queue> queue_;
@@ -63,6 +68,8 @@ private:
     std::unique_ptr<Batch> open_;
     std::deque<std::unique_ptr<Batch>> running_, idle_;
     vk::PipelineStageFlagBits last_stage_ = vk::PipelineStageFlagBits::eComputeShader;
+    std::vector<Use> unordered_;  // since the last barrier, in any submission
+    bool must_wait_ = false;
 };
 
 }  // namespace vknorm

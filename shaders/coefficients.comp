@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Reads a group's mean and variance, and a channel's weight and bias; writes that channel's
 // float32 scale and shift. One invocation to a channel of a sample.
-#include "common.glsl"
+#include "common/start.glsl"
 
 layout(push_constant) uniform Push {
     uint first, end;

@@ -3,7 +3,7 @@
 // y = a + b + c over a box of up to four axes, with any strides and types; b and c may be absent.
 // It gathers and scatters views, and runs sums that are not fused. An invocation takes two
 // neighbours along the last axis, and writes them as one word where it can.
-#include "common.glsl"
+#include "common/start.glsl"
 
 #define STRIDES(name) name##_at, name##_0, name##_1, name##_2, name##_3
 layout(push_constant) uniform Push {

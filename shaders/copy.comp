@@ -2,7 +2,7 @@
 #extension GL_GOOGLE_include_directive : require
 // Copies 16-byte quads, one to an invocation. It packs operands that share a binding, and is the
 // benchmark's yardstick.
-#include "common.glsl"
+#include "common/start.glsl"
 
 layout(push_constant) uniform Push { uint first, end, x_at, y_at; } p;
 layout(binding = 0) restrict readonly buffer x4 { uvec4 x_quads[]; };

@@ -4,18 +4,20 @@ import contextlib
 import itertools
 import math
 import os
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import vknorm
-from vknorm._describe import OPERATIONS
+from vknorm._api.device import engine_of
+from vknorm._core.view import View
+from vknorm._execution.binding import prepare
+from vknorm._ops.declaration import OPERATIONS
+from vknorm._planning.profiles import find_profile
 from vknorm._planning.target import FORCED_PLANS, Target, Tuning
-from vknorm._prepare import prepare
-from vknorm._view import View
 from vknorm.testing import assert_accurate
-from vknorm.testing._forcing import forcing
 
 # Compiling pipelines is most of the tests' time, so tables run in part unless this is set.
 EXHAUSTIVE = os.environ.get("VKNORM_TEST_EXHAUSTIVE") == "1"
@@ -62,6 +64,22 @@ TARGETS = {
     "minimum": Target(),
     "software": Target(kind="cpu", max_invocations=256, max_bindings=16, cores=4),
 }
+
+
+@contextlib.contextmanager
+def forcing(device, plan=None, profile=None, **limits):
+    """Plan `device`'s calls by a key of FORCED_PLANS, a profile and any fields of Target."""
+    engine = engine_of(device)
+    before = target = engine.target
+    if profile:
+        target = target.capped(find_profile(profile))
+    if plan:
+        target = replace(target, tuning=FORCED_PLANS[plan])
+    engine.retarget(replace(target, **limits))
+    try:
+        yield device
+    finally:
+        engine.retarget(before)
 
 
 def on(plan, device=None, **limits):

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 import vknorm
-from vknorm import _native
+from vknorm._runtime import _native
 from vknorm._shaders.library import library
 
 ROOT = Path(__file__).parents[1]
 SWIFTSHADER = Path("share", "vknorm")
-STUB = ROOT / "vknorm" / "_native.pyi"
+STUB = ROOT / "vknorm" / "_runtime" / "_native.pyi"
 SHIPPED = [
     *("docs", "examples", "native", "shaders", "tests", "tools", "vknorm", "CMakeLists.txt"),
     *("LICENSE", "NOTICE", "README.md", "conftest.py", "pyproject.toml", ".gitignore"),
@@ -29,7 +29,8 @@ USE = """
 import numpy as np, vknorm, vknorm.testing
 x = np.random.default_rng(0).standard_normal((2, 6, 5, 7), dtype=np.float32)
 vknorm.testing.assert_accurate(vknorm.group_norm(x, 3), "group_norm", x, 3)
-print(vknorm.__file__, vknorm._native.__file__, vknorm.default_device().info.name, sep="\\n")
+from vknorm._runtime import _native
+print(vknorm.__file__, _native.__file__, vknorm.default_device().info.name, sep="\\n")
 """
 
 
@@ -95,7 +96,7 @@ def check_wheel(wheel, sources):
     assert packed == {
         native,
         "vknorm/py.typed",
-        "vknorm/_native.pyi",
+        "vknorm/_runtime/_native.pyi",
         "vknorm/_spirv/index.json",
         *(name for name in sources if name.startswith("vknorm/")),
         *(f"vknorm/_spirv/{name}.spv" for name in library().names),
@@ -106,21 +107,22 @@ def check_wheel(wheel, sources):
 
 def test_the_native_module_has_the_names_of_its_stub(tmp_path):
     # Beside an empty package, so that mypy does not analyse all of vknorm.
-    package = tmp_path / "stubs" / "vknorm"
+    package = tmp_path / "stubs" / "vknorm" / "_runtime"
     package.mkdir(parents=True)
-    (package / "__init__.pyi").touch()
+    for folder in (package, package.parent):
+        (folder / "__init__.pyi").touch()
     shutil.copy(STUB, package)
     done = subprocess.run(
-        [sys.executable, "-m", "mypy.stubtest", "--concise", "vknorm._native"],
+        [sys.executable, "-m", "mypy.stubtest", "--concise", "vknorm._runtime._native"],
         cwd=tmp_path,
-        env=os.environ | {"MYPYPATH": str(package.parent)},
+        env=os.environ | {"MYPYPATH": str(package.parents[1])},
         capture_output=True,
         text=True,
     )
     # nanobind has its own types for classes and functions, and stubtest reports each use of them.
     inherent = "metaclass differs", "is not a function", 'does not have *args parameter "args"'
     assert [line for line in done.stdout.splitlines() if not line.endswith(inherent)] == []
-    assert "vknorm._native.Queue is inconsistent, metaclass differs" in done.stdout
+    assert "vknorm._runtime._native.Queue is inconsistent, metaclass differs" in done.stdout
     assert done.stderr == ""
 
 

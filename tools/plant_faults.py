@@ -10,15 +10,17 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from shader_faults import FAULTS, Fault
 
 import vknorm
+from vknorm._api.device import engine_of
 from vknorm._shaders import compiler
-from vknorm._shaders.library import Library, using
-from vknorm.testing._runner import run_case
+from vknorm._shaders.library import Library
+from vknorm.testing._runner import run_trial
 from vknorm.testing._selection import select, shaders_of
 
 SHADERS = Path(__file__).resolve().parent.parent / "shaders"
@@ -33,9 +35,8 @@ class Planted(Library):
         super().__init__(clean)
         self._codes = compiler.codes(source)
         self._source = source
-        self.touched = {
-            name for name in self.names if file in included(source, f"{name.split('.')[0]}.comp")
-        }
+        mains = {path.stem: path.relative_to(source).as_posix() for path in source.rglob("*.comp")}
+        self.touched = {n for n in self.names if file in included(source, mains[n.split(".")[0]])}
 
     def _read(self, name: str) -> bytes:
         if name not in self.touched:
@@ -68,25 +69,20 @@ def _hunt(fault: Fault, selector: str, work: Path, pipe: Connection) -> None:
 
 def _events(fault: Fault, selector: str, work: Path) -> Iterator[tuple[str, str]]:
     clean, planted = Library(work / "spirv"), Planted(work / "spirv", work / "planted", fault.file)
-    with vknorm.Device(selector) as faulty, vknorm.Device(selector) as sound:
-        target = faulty._target
-        with using(clean):
-            aimed = select([fault.first], target=target)[0]
+    with vknorm.Device(selector) as device:
+        target = replace(engine_of(device).target, shaders=clean)
+        aimed = select([fault.first], target=target)[0]
         for case in dict.fromkeys(aimed if fault.unseen else [*aimed, *select([])[0]]):
-            with using(clean):
-                shaders = shaders_of(case, target) & planted.touched
+            shaders = shaders_of(case, target) & planted.touched
             # Compiling here keeps a fault that does not compile from counting as caught.
             same = [planted[name].code == clean[name].code for name in shaders]
             if all(same):
                 continue
             yield "running", case.name
-            with using(planted):
-                problem = run_case(faulty, case).problem
-            if problem:
+            if problem := run_trial(device, case, planted).problem:
                 yield "verifying", case.name
-                with using(clean):
-                    if run_case(sound, case).problem:
-                        yield "error", f"{case.name} fails without the fault"
+                if run_trial(device, case, clean).problem:
+                    yield "error", f"{case.name} fails without the fault"
                 yield "caught", f"{case.name}: {problem}"
     yield "survived", ""
 

@@ -1,5 +1,6 @@
 """Neural-network normalization on any Vulkan GPU. NumPy goes in and NumPy comes out."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from pkgutil import extend_path as _extend_path
 from types import ModuleType as _ModuleType
@@ -8,23 +9,17 @@ from types import ModuleType as _ModuleType
 __path__ = _extend_path(__path__, __name__)
 
 from vknorm import reference
-from vknorm._array import Array
-from vknorm._creation import asarray, empty
-from vknorm._device import Device, DeviceInfo, default_device, devices
-from vknorm._errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
-from vknorm._graph import Graph, capture
-from vknorm._operations import (
-    batch_norm,
-    coefficients,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    local_response_norm,
-    moments,
-    normalize,
-    rms_norm,
-    scale_shift,
-)
+from vknorm._api.array import Array
+from vknorm._api.creation import asarray, empty
+from vknorm._api.device import Device, DeviceInfo, default_device, devices
+from vknorm._api.graph import Graph, capture
+from vknorm._api.operations import public_function as _public_function
+from vknorm._core.errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
+from vknorm._ops.affine import batch_norm, scale_shift
+from vknorm._ops.coefficients import coefficients
+from vknorm._ops.declaration import OPERATIONS as _OPERATIONS
+from vknorm._ops.lrn import local_response_norm
+from vknorm._ops.norms import group_norm, instance_norm, layer_norm, moments, normalize, rms_norm
 
 __version__ = "0.1.0"
 
@@ -54,6 +49,15 @@ __all__ = [
     "rms_norm",
     "scale_shift",
 ]
+
+# Each declaration gives way to the function that runs it.
+globals().update({name: _public_function(declared) for name, declared in _OPERATIONS.items()})
+
+# Pickles name a class by its module: from now on this one, and in version 0.1.0 these.
+for _class in (DeviceInfo, DeviceLostError, Error, NoDeviceError, OutOfMemoryError):
+    _class.__module__ = __name__
+for _name in ("array", "creation", "device", "errors", "graph", "operations"):
+    _sys.modules[f"{__name__}._{_name}"] = _sys.modules[__name__]
 
 
 def __getattr__(name: str) -> _ModuleType:

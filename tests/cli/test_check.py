@@ -103,7 +103,11 @@ def test_fail_fast():
 
 def test_a_faulty_subgroup_shader_is_not_hidden_by_the_fallback():
     source = copy_shaders(Path("copy"), "row_norm shared|subgroup full\n")
-    edit(source / "team.glsl", "value += subgroupShuffleXor", "value -= subgroupShuffleXor")
+    edit(
+        source / "common" / "team.glsl",
+        "value += subgroupShuffleXor",
+        "value -= subgroupShuffleXor",
+    )
     status, out, _ = vknorm_command(
         "check --shaders copy group_norm-float32-3x6x11x13-ramp-one_pass"
     )
@@ -112,7 +116,7 @@ def test_a_faulty_subgroup_shader_is_not_hidden_by_the_fallback():
 
 
 def test_a_compile_error_gives_its_file_and_line():
-    said = break_last_line(copy_shaders(Path("copy")) / "pack.glsl")
+    said = break_last_line(copy_shaders(Path("copy")) / "common" / "pack.glsl")
     is_refused(
         "check --shaders copy --json r", f"glslang refused shader coefficients.lean:\n{said}"
     )
@@ -210,7 +214,7 @@ def test_an_interrupted_run_keeps_the_earlier_report(monkeypatch):
         raise KeyboardInterrupt
 
     Path("r.json").write_text("earlier")
-    monkeypatch.setattr(check, "run_case", interrupt)
+    monkeypatch.setattr(check, "run_trial", interrupt)
     assert vknorm_command("check --json r.json").status == 130
     assert contents() == {"r.json": b"earlier"}
 

@@ -10,7 +10,7 @@ import numpy as np
 from command_line import vknorm_command
 
 import vknorm
-from vknorm._errors import size_text
+from vknorm._core.errors import size_text
 from vknorm._shaders.library import library
 
 

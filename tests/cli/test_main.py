@@ -14,8 +14,8 @@ import pytest
 from command_line import contents, is_refused, succeeds, vknorm_command
 
 import vknorm
-from vknorm._cli import _flags, _npy
-from vknorm._describe import OPERATIONS
+from vknorm._cli import flags, npy
+from vknorm._ops.declaration import OPERATIONS
 
 MODULE = [sys.executable, "-m", "vknorm"]
 SCRIPT = [str(Path(sysconfig.get_path("scripts"), "vknorm"))]
@@ -104,12 +104,12 @@ def test_bad_usage_is_one_line(line, message):
     ],
 )
 def test_values(text, value):
-    assert repr(_flags.literal(text)) == repr(value)
+    assert repr(flags.literal(text)) == repr(value)
 
 
 def test_a_warning_is_one_line(monkeypatch):
-    load = _npy.load
-    monkeypatch.setattr(_npy, "load", lambda p: warnings.warn("mind", stacklevel=1) or load(p))
+    load = npy.load
+    monkeypatch.setattr(npy, "load", lambda p: warnings.warn("mind", stacklevel=1) or load(p))
     with warnings.catch_warnings():
         warnings.simplefilter("always")
         assert vknorm_command("run normalize x.npy -o y.npy") == (0, "", "vknorm: warning: mind\n")

@@ -11,8 +11,8 @@ import pytest
 from command_line import succeeds
 from drivers.processes import VALIDATION
 
-from vknorm._describe import OPERATIONS
-from vknorm._host import numpy_dtype
+from vknorm._core.host import numpy_dtype
+from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.profiles import PROFILES
 from vknorm._planning.target import FORCED_PLANS, Target
 from vknorm._shaders.compiler import compile_variant

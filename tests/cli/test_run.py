@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from command_line import contents, is_refused, succeeds
 
-from vknorm._cli import _npy
-from vknorm._describe import OPERATIONS
+from vknorm._cli import npy
+from vknorm._ops.declaration import OPERATIONS
 from vknorm.testing import assert_accurate
 
 SHAPE = (2, 6, 5, 7)
@@ -99,7 +99,7 @@ def test_kinds_of_file(x):
 def test_each_version_of_the_format(version):
     with open("x.npy", "wb") as file:
         np.lib.format.write_array(file, X, version)
-    np.testing.assert_array_equal(_npy.load(Path("x.npy")), X)
+    np.testing.assert_array_equal(npy.load(Path("x.npy")), X)
 
 
 def saved(array, save=np.save):
@@ -172,7 +172,7 @@ def test_a_damaged_header_is_read_as_numpy_reads_it_or_refused_by_name():
         content[chance.randrange(76)] = chance.choice(b"\0\n\xff (),'{}[]:-019OUVbfLT\\")
         path.write_bytes(content)
         try:
-            array = _npy.load(path)
+            array = npy.load(path)
         except (ValueError, TypeError) as error:
             assert str(error).startswith("bad.npy ")
         else:

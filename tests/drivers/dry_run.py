@@ -1,18 +1,16 @@
 """Large and awkward calls, planned for any target without data or a device."""
 
+import inspect
 import itertools
 import math
-import threading
 from collections.abc import Iterator
-from unittest import mock
 
 import numpy as np
 
 import vknorm
-from vknorm import _call
+from vknorm._execution.binding import Host, prepare
+from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.plan import Plan
-from vknorm._prepare import Host, prepare
-from vknorm._shaders.library import library
 
 # (N, C, H, W), groups
 _IMAGES = [
@@ -43,12 +41,13 @@ def tensor(shape, dtype="float32", channels_last=False):
 
 def plan(target, operation, *args, **kwargs) -> Plan:
     """Plan a public operation whose arrays are `tensor`s."""
-
-    def record(described, arrays, options, _device):
-        return prepare(described, arrays, options, target, 1 << 40).plan
-
-    with mock.patch.dict(_call.recorders, {threading.get_ident(): record}):
-        return getattr(vknorm, operation)(*args, **kwargs)
+    given = inspect.signature(getattr(vknorm, operation)).bind(*args, **kwargs)
+    given.apply_defaults()
+    declared = OPERATIONS[operation]
+    arrays, options = (
+        [given.arguments[n] for n in names] for names in (declared.arrays, declared.options)
+    )
+    return prepare(declared, arrays, options, target, 1 << 40).plan
 
 
 def plans(target, most=math.inf) -> Iterator[tuple[str, Plan]]:
@@ -68,8 +67,10 @@ def pipelines(target, most=math.inf) -> dict[tuple[str, tuple[int, ...]], str]:
     found = {}
     for text, planned in plans(target, most):
         for dispatch in planned.dispatches:
-            words = library()[dispatch.shader].constant_words(dispatch.constants)
-            found.setdefault((dispatch.shader, words), f"{dict(dispatch.constants)} for {text}")
+            words = dispatch.shader.constant_words(dispatch.constants)
+            found.setdefault(
+                (dispatch.shader.name, words), f"{dict(dispatch.constants)} for {text}"
+            )
     return found
 
 

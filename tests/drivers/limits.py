@@ -2,7 +2,6 @@
 
 import functools
 import math
-from array import array
 
 from vknorm._shaders import spirv
 from vknorm._shaders.library import library
@@ -17,8 +16,8 @@ _WORKGROUP_STORAGE, _BUILT_IN, _WORKGROUP_SIZE = 4, 11, 25
 def declared(name, words):
     """Return a pipeline's workgroup size, and its bytes of shared memory with std430's padding."""
     values, layouts, pointees, shared = {}, {}, {}, 0  # a layout is (size, alignment)
-    module = array("I", spirv.freeze(library()[name].code, words))
-    for _, opcode, args in spirv._instructions(module):
+    module = spirv.freeze(library()[name].code, words)
+    for opcode, args in spirv.parse(module)[0]:
         if opcode == _DECORATE and list(args[1:]) == [_BUILT_IN, _WORKGROUP_SIZE]:
             size_id = args[0]
         elif opcode == _CONSTANT:
@@ -53,15 +52,17 @@ def exceeded(plan, target):
     """Name the limits that `plan` breaks."""
     broken = set()
     for dispatch in plan.dispatches:
-        shader = library()[dispatch.shader]
+        shader = dispatch.shader
         workgroup, shared = declared(shader.name, shader.constant_words(dispatch.constants))
         holds = {
             "invocations": workgroup[0] <= target.max_invocations and workgroup[1:] == (1, 1),
             "shared memory": shared <= target.max_shared_bytes,
-            "bindings": len(dispatch.ranges) == shader.binding_count <= target.max_bindings,
+            "bindings": len(dispatch.ranges)
+            == len(shader.interface.bindings)
+            <= target.max_bindings,
             "ranges": all(0 < r.size <= target.max_binding_bytes for r in dispatch.ranges),
             "offsets": all(r.start % 256 == 0 for r in dispatch.ranges),
-            "grid": 0 < dispatch.workgroups <= target.max_workgroups,
+            "grid": 0 < dispatch.grid[0] <= target.max_workgroups,
             "subgroups": target.subgroups or "subgroup" not in shader.name,
         }
         broken |= {limit for limit, held in holds.items() if not held}

@@ -8,10 +8,9 @@ import pytest
 from drivers import dry_run
 from drivers.processes import run
 
-from vknorm import _native
-from vknorm._device import select, target_of
+from vknorm._api.device import select, target_of
 from vknorm._planning.target import FORCED_PLANS, Target
-from vknorm._runtime import loader
+from vknorm._runtime import _native, loader
 from vknorm._shaders.library import library
 
 pytestmark = pytest.mark.drivers
@@ -25,7 +24,8 @@ def compile_pipelines(hardware, pipelines):
     for (name, words), text in pipelines.items():
         shader = library()[name]
         print(f"PIPELINE {name} {text}", file=sys.stderr, flush=True)
-        context.pipeline(shader.code, words, shader.binding_count, len(shader.interface.push))
+        words_pushed = shader.interface.push.size // 4
+        context.pipeline(shader.code, words, len(shader.interface.bindings), words_pushed)
 
 
 def compile_planned(kind):
@@ -51,8 +51,8 @@ def compile_too_much():
     x = dry_run.tensor((4096, 1024))
     (dispatch,) = dry_run.plan(target, "layer_norm", x, 1024).dispatches
     constants = {**dispatch.constants, "PACKS": 40, "WORKGROUP": 1024, "TEAM": 1024}
-    words = library()[dispatch.shader].constant_words(constants)
-    compile_pipelines(select("Null hardware"), {(dispatch.shader, words): "too much"})
+    words = dispatch.shader.constant_words(constants)
+    compile_pipelines(select("Null hardware"), {(dispatch.shader.name, words): "too much"})
 
 
 def spills(family, function, *args):

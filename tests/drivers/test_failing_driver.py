@@ -15,8 +15,7 @@ from runtime.rigs import opened
 from support import assert_same_bits, checked, normal
 
 import vknorm
-from vknorm import _native
-from vknorm._runtime import loader
+from vknorm._runtime import _native, loader
 
 pytestmark = pytest.mark.drivers
 

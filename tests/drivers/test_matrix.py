@@ -5,28 +5,30 @@ tests/testing/test_cases.py runs them all on the default device.
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from drivers.limits import exceeded
 from drivers.processes import VALIDATION, run, run_silently
 from runtime.rigs import MIB, opened, session_of
-from support import SHAPED, checked, example, normal
+from support import SHAPED, checked, example, forcing, normal
 
 import vknorm
-from vknorm._device import select
+from vknorm._api.device import engine_of, select
 from vknorm._planning.plan import Plan
 from vknorm._planning.profiles import PROFILES
 from vknorm._planning.target import Target, Tuning
 from vknorm._runtime.hardware import HOST_COHERENT
 from vknorm._shaders.library import library
-from vknorm.testing import _runner, _selection, assert_accurate, cases
-from vknorm.testing._forcing import forcing
+from vknorm.testing import _runner, _selection, assert_accurate
+
+
+def cases(quick=False):
+    return _selection.select([], quick)[0]
 
 
 def passed(device, chosen):
-    outcomes = list(_runner.run(device, chosen))
+    outcomes = [_runner.run_trial(device, case) for case in chosen]
     failures = [outcome.explanation for outcome in outcomes if outcome.problem]
     assert outcomes and not failures, "\n".join(failures)
     return outcomes
@@ -40,7 +42,7 @@ def run_on_lavapipe(subgroup_size, everything):
     device = vknorm.default_device()
     assert device.info.driver.startswith("llvmpipe")
     assert device.info.limits["subgroup_size"] == subgroup_size
-    shuffling, _ = _selection.select([".subgroup"], target=device._engine.target)
+    shuffling, _ = _selection.select([".subgroup"], target=engine_of(device).target)
     chosen = cases() if everything else [*cases(quick=True), *shuffling]
     assert shaders(passed(device, chosen)) == set(library().names)
     checked("layer_norm", normal((4, 64)), 64)
@@ -67,13 +69,13 @@ def test_profile(roomy, name):
     with forcing(roomy, profile=name, kind="integrated"):
         outcomes = passed(roomy, cases(quick=True))
         # The GPU planner's own choices, with rows that fill its largest workgroup.
-        longest = roomy._engine.target.register_elements
+        longest = engine_of(roomy).target.register_elements
         checked("layer_norm", normal((3, longest), mean=10), longest, device=roomy)
         for axis in (1, -1):
             x = normal((2, 64, 64, 64), "float16")
             arguments = example("group_norm", x.shape, channel_axis=axis) | {"residual": x[::-1]}
             checked("group_norm", x, **arguments, device=roomy)
-        plans = [call.plan for call, _ in roomy._engine.calls.values()]
+        plans = [call.plan for call, *_ in engine_of(roomy).jobs.values()]
     assert any(re.search("shared|subgroup", shader) for shader in shaders(outcomes))
     for plan in [*plans, *(Plan(outcome.dispatches) for outcome in outcomes)]:
         assert not exceeded(plan, PROFILES[name])
@@ -112,11 +114,11 @@ def test_bindings_so_small_that_every_operation_is_split(serial):
     calls.append(("group_norm", (normal(shape),), example("group_norm", shape, channel_axis=-1)))
     calls.append(("coefficients", (normal((64, 64)), normal((64, 64)) ** 2 + 1), {}))
     with opened(target={"max_binding_bytes": 4096, "tuning": Tuning(serial=serial)}) as device:
-        engine = device._engine
+        engine = engine_of(device)
         for name, arrays, arguments in calls:
-            engine.calls.clear()
+            engine.jobs.clear()
             checked(name, *arrays, **arguments, device=device)
-            ((call, _),) = engine.calls.values()
+            ((call, *_),) = engine.jobs.values()
             assert not exceeded(call.plan, engine.target), name
             assert max(Counter(d.shader for d in call.plan.dispatches).values()) > 1, name
 
@@ -140,12 +142,11 @@ def test_the_validation_layer_is_silent(driver, staged):
 
 
 def drop_the_barriers():
-    device = vknorm.default_device()
-    pipelines = session_of(device).pipelines
-    load = pipelines.load
-    pipelines.load = lambda plan: load(
-        replace(plan, dispatches=tuple(replace(d, barrier=False) for d in plan.dispatches))
-    )
+    """The queue is told that nothing is written."""
+    for name in library().names:
+        shader = library()[name]
+        bindings = tuple(binding._replace(written=False) for binding in shader.interface.bindings)
+        vars(shader)["interface"] = shader.interface._replace(bindings=bindings)
     x = vknorm.asarray(normal((4, 64)))
     for _ in range(2):
         x = vknorm.layer_norm(x, 64)

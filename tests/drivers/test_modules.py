@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from drivers import dry_run
 
-from vknorm._planning.target import Target
+from vknorm._planning.target import FULL_BINDINGS, Target
 from vknorm._shaders import spirv
 from vknorm._shaders.library import library
 
@@ -29,8 +29,10 @@ def test_it_fits_what_vulkan_guarantees(name):
     shader = library()[name]
     minor, major = shader.code[5:7]
     assert (major, minor) == ((1, 3) if "subgroup" in name else (1, 0))
-    assert shader.binding_count <= (8 if "full" in name else 4)
-    assert 4 * len(shader.interface.push) <= 128
+    places = [binding[:2] for binding in shader.interface.bindings]
+    assert places == [(0, index) for index in range(len(places))]  # as an export describes them
+    assert len(places) <= (FULL_BINDINGS if "full" in name else 4)
+    assert shader.interface.push.size <= 128 - 8  # with room for another operand's two words
 
 
 @pytest.mark.drivers

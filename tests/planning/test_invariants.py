@@ -7,11 +7,10 @@ import pytest
 from support import TARGETS, prepared, raises, table
 
 import vknorm
+from vknorm._core.view import dense
 from vknorm._planning.plan import ALIGNMENT
 from vknorm._planning.target import FORCED_PLANS
 from vknorm._runtime.pool import size_class
-from vknorm._shaders.library import library
-from vknorm._view import dense
 
 NHWC = (0, 2, 3, 1)
 
@@ -71,21 +70,24 @@ def call(case, dtype, target, fused=False):
 
 
 def assert_within_limits(call, target):
-    sizes = {view.slot: view.buffer_bytes for view in (*call.views.values(), *call.results)}
+    sizes = {
+        view.slot: view.buffer_bytes for view in (*call.views.values(), *call.outputs.values())
+    }
     sizes |= dict(enumerate(call.plan.scratch, call.slots))
     assert call.plan.dispatches
     for dispatch in call.plan.dispatches:
-        shader = library()[dispatch.shader]
-        assert len(dispatch.ranges) == shader.binding_count <= target.max_bindings
-        assert 0 < dispatch.workgroups <= target.max_workgroups
+        shader = dispatch.shader
+        assert len(dispatch.ranges) == len(shader.interface.bindings) <= target.max_bindings
+        assert 0 < dispatch.grid[0] <= target.max_workgroups
         assert dispatch.constants["WORKGROUP"] <= target.max_invocations
-        assert target.subgroups or "subgroup" not in dispatch.shader
+        assert target.subgroups or "subgroup" not in shader.name
         for slot, start, size in dispatch.ranges:
             assert start % ALIGNMENT == 0
             assert 0 < size <= target.max_binding_bytes
             assert 0 <= start <= size_class(sizes[slot]) - size
-        for name, is_float in shader.interface.push.items():
-            assert is_float or -(2**31) <= dispatch.push.get(name, 0) < 2**32, name
+        for name, value in dispatch.push.items():
+            assert -(2**31) <= value < 2**32, name
+        assert len(dispatch.push_bytes(call.scalars)) <= 128
 
 
 @table(case=LARGE + SMALL, target=TARGETS, dtype=["float32", "float16"])
@@ -107,7 +109,7 @@ def test_byte_offsets_past_32_bits_come_in_chunks(target):
     rows = 2**19 - 1
     planned = call(("layer_norm", (rows, 4096), None, None), "float32", TARGETS[target])
     assert_within_limits(planned, TARGETS[target])
-    result, covered = planned.results[0].slot, 0
+    result, covered = planned.outputs["out"].slot, 0
     for _, start, size in sorted(
         r for d in planned.plan.dispatches for r in d.ranges if r.slot == result
     ):
@@ -136,9 +138,7 @@ def test_scratch_is_under_2_percent_of_a_large_tensor(case, dtype):
 
 def pipelines(case, dtype, target):
     dispatches = call(case, dtype, TARGETS[target]).plan.dispatches
-    return frozenset(
-        (d.shader, library()[d.shader].constant_words(d.constants)) for d in dispatches
-    )
+    return frozenset((d.shader, d.shader.constant_words(d.constants)) for d in dispatches)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_no_dispatch_is_longer_than_a_submission(case, target):
 @table(case=[case for case in LARGE if case[0] == "group_norm"])
 def test_a_software_driver_gets_no_barriers(case):
     for dispatch in call(case, "float32", TARGETS["software"]).plan.dispatches:
-        assert not {"shared", "subgroup"} & set(dispatch.shader.split("."))
+        assert not {"shared", "subgroup"} & set(dispatch.shader.name.split("."))
 
 
 @table(
@@ -203,4 +203,4 @@ def test_forcing_a_plan_gives_its_passes(case, target):
     plan, passes = case
     forced = replace(TARGETS[target], tuning=FORCED_PLANS[plan])
     dispatches = call(("layer_norm", (7, 769), None, None), "float32", forced).plan.dispatches
-    assert {dispatch.shader.split(".")[0] for dispatch in dispatches} == set(passes)
+    assert {dispatch.shader.name.split(".")[0] for dispatch in dispatches} == set(passes)

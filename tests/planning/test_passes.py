@@ -3,7 +3,7 @@
 import pytest
 from support import TARGETS, prepared
 
-from vknorm._view import dense
+from vknorm._core.view import dense
 
 
 def tensors(**shapes):

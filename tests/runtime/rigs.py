@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from vknorm import _native
-from vknorm._device import Device, default_device, select, target_of
+from vknorm._api.device import default_device, engine_of, open_device, select, target_of
+from vknorm._runtime import _native
 
 MIB = 1 << 20
 
@@ -20,11 +20,11 @@ def opened(staged=False, heap=None, target=None, **facts):
     if heap:
         facts["memory_types"] = [(flags, heap) for flags, _ in hardware.memory_types]
     hardware = replace(hardware, **facts)
-    return Device._with_target(hardware, replace(target_of(hardware), **(target or {})), staged)
+    return open_device(hardware, replace(target_of(hardware), **(target or {})), staged)
 
 
 def session_of(device):
-    return device._live_engine().session
+    return engine_of(device).session
 
 
 class WatchedQueue:

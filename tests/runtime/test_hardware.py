@@ -8,7 +8,7 @@ from runtime.rigs import MIB, WatchedQueue, both_paths, opened, session_of
 from support import checked, normal
 
 import vknorm
-from vknorm._device import select
+from vknorm._api.device import select
 from vknorm._runtime import pool
 from vknorm._runtime.hardware import DEVICE_LOCAL as LOCAL
 from vknorm._runtime.hardware import HOST_CACHED as CACHED

@@ -12,7 +12,7 @@ from runtime.rigs import MIB, both_paths, opened
 from support import checked, normal, raises
 
 import vknorm
-from vknorm._errors import size_text
+from vknorm._core.errors import size_text
 from vknorm._runtime.pool import size_class
 from vknorm.testing import assert_accurate
 

@@ -13,7 +13,7 @@ from runtime.rigs import once, session_of
 from support import checked, normal, raises
 
 import vknorm
-from vknorm import _native
+from vknorm._runtime import _native
 from vknorm.testing import assert_accurate
 
 FORKED = (

@@ -15,7 +15,7 @@ from runtime.rigs import MIB, both_paths, leaving_nothing, lose, once, opened
 from support import assert_same_bits, checked, normal, raises
 
 import vknorm
-from vknorm import _native
+from vknorm._runtime import _native
 from vknorm.testing import assert_accurate
 
 LARGE = (2 * MIB // 256, 64)  # imported where the driver can, and returned from the pool of pages

@@ -12,6 +12,7 @@ from runtime.rigs import MIB, WatchedQueue, both_paths, once, opened, session_of
 from support import TARGETS, assert_same_bits, checked, normal
 
 import vknorm
+from vknorm._api.device import engine_of
 from vknorm._planning.target import Target
 from vknorm.testing import assert_accurate
 
@@ -58,7 +59,9 @@ def test_the_work_in_one_submission_is_bounded(staged):
     x, submissions = normal((8 * MIB // 256, 64)), [0]
     with opened(staged) as device:
         vknorm.layer_norm(x, 64, device=device)
-        work = {p.program: p.work for _, parts in device._engine.calls.values() for p in parts}
+        work = {
+            p.program: p.work for job in engine_of(device).jobs.values() for p in job.program.parts
+        }
         assert sum(work.values()) >= 2 * x.nbytes
 
         def note(name, *arguments):

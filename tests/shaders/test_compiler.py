@@ -7,7 +7,8 @@ import pytest
 from edited_shaders import break_last_line, copy_shaders
 from support import raises
 
-from vknorm._shaders import compiler, spirv
+from vknorm._shaders import compiler
+from vknorm._shaders.reflection import reflect
 
 
 @pytest.fixture
@@ -28,7 +29,9 @@ def test_the_table_is_a_product_of_choices(source, tmp_path):
     for name in names:
         code = (built / f"{name}.spv").read_bytes()
         assert (code[6], code[5]) == ((1, 3) if "subgroup" in name else (1, 0))  # SPIR-V version
-        assert ("TEAM" in spirv.reflect(code).constants) == ("subgroup" in name)
+        assert ("TEAM" in [constant.name for constant in reflect(code).constants]) == (
+            "subgroup" in name
+        )
 
 
 def test_modules_do_not_depend_on_where_the_source_is(source, tmp_path):
@@ -41,14 +44,14 @@ def test_the_digest_follows_the_sources_alone(source):
     digests = [compiler.digest(source)]
     (source / "notes.md").write_text("no shader")
     assert compiler.digest(source) == digests[0]
-    for name in ("copy.comp", "pack.glsl", "variants.txt", "new.glsl"):
+    for name in ("copy.comp", "common/pack.glsl", "variants.txt", "new.glsl"):
         with (source / name).open("a") as file:
             file.write("\n")
         digests.append(compiler.digest(source))
     assert len(set(digests)) == 5
 
 
-@pytest.mark.parametrize("file", ["copy.comp", "pack.glsl"])
+@pytest.mark.parametrize("file", ["copy.comp", "common/pack.glsl"])
 def test_an_error_gives_its_file_and_line(source, tmp_path, file):
     said = break_last_line(source / file)
     with raises(compiler.CompileError, f"glslang refused shader copy:\n{said}"):

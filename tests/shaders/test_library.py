@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from edited_shaders import ROOT, break_last_line, copy_shaders, edit
-from support import raises
+from support import forcing, raises
 
 import vknorm
 from vknorm._shaders import compiler
 from vknorm._shaders import library as module
-from vknorm._shaders.library import compile_edited, library, using
+from vknorm._shaders.library import compile_edited, library
 
 # An editable install's import hook would lead back to the real checkout.
 SCRIPT = """
@@ -60,7 +60,7 @@ def test_an_edit_in_a_checkout_takes_effect_by_itself(checkout):
     assert scale_seen_in(checkout) == "[1.5]"
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*")} == written
 
-    said = break_last_line(source / "pack.glsl")
+    said = break_last_line(source / "common" / "pack.glsl")
     assert scale_seen_in(checkout) == f"glslang refused shader coefficients.lean:\n{said}"
     assert set(cache.rglob("*")) == set(written)
 
@@ -102,11 +102,16 @@ def test_a_folder_without_the_table_is_refused(tmp_path):
         compile_edited(tmp_path)
 
 
-def test_a_substitute_lasts_for_its_block(tmp_path):
-    own, edited = library(), compile_edited(copy_shaders(tmp_path / "source", "copy\n"))
-    with pytest.raises(ZeroDivisionError), using(edited):
-        assert library() is edited
-        raise ZeroDivisionError
+def test_a_shader_is_known_by_its_content(tmp_path):
+    source = copy_shaders(tmp_path / "source")
+    scale_shaders(source, 3)
+    own, edited = library(), compile_edited(source)
+    assert own["copy"] == edited["copy"] and own["coefficients.full"] != edited["coefficients.full"]
+    with vknorm.Device() as device:
+        for shaders, scale in (own, 0.5), (edited, 1.5), (own, 0.5):
+            with forcing(device, shaders=shaders):
+                assert vknorm.coefficients([0], [4], eps=0, device=device)[0].round(3) == scale
+        assert device.memory_stats()["pipelines"] == 2
     assert library() is own
     with raises(vknorm.Error, "variants.txt does not list the shader variant combine"):
         edited["combine"]

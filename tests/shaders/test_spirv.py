@@ -5,8 +5,13 @@ from array import array
 
 import pytest
 
+from vknorm._core.errors import ShaderError
+from vknorm._planning.builder import operands_of
+from vknorm._planning.plan import Dispatch
 from vknorm._shaders import compiler, spirv
-from vknorm._shaders.library import Shader, library
+from vknorm._shaders.library import library
+from vknorm._shaders.reflection import reflect
+from vknorm._shaders.shader import Shader
 
 SOURCE = """#version 450
 layout(local_size_x_id = 0) in;
@@ -75,29 +80,52 @@ def shader(tmp_path_factory):
     ]
     (folder / "small.comp").write_text(SOURCE % "\n".join(lines))
     code = compiler.compile_variant(folder, "small", folder).read_bytes()
-    return Shader("small", code, spirv.reflect(code), {"FLOAT16": 2})
+    return Shader(code, "small", {"FLOAT16": 2})
 
 
 def test_reflection_reads_the_interface(shader):
-    assert shader.interface == spirv.Interface(
-        bindings={"pre_bias": 0, "y": 3},
-        constants={"WORKGROUP": (0, 1), "A": (2, 7), "B": (3, 2), "ON": (5, 1), "OFF": (6, 0)},
-        push={"first": False, "eps": True, "x_at": False},
-    )
-    assert shader.binding_count == 4
+    bindings, constants, push, *_ = shader.interface
+    assert [(b.binding, len(b.blocks), b.written) for b in bindings] == [
+        (0, 2, False),
+        (3, 1, True),
+    ]
+    assert operands_of(shader) == {"pre_bias": 0, "y": 1}
+    found = {constant.name: (constant.id, constant.default) for constant in constants}
+    assert found == {"WORKGROUP": (0, 1), "A": (2, 7), "B": (3, 2), "ON": (5, 1), "OFF": (6, 0)}
+    members = [(name, at, kind.scalar) for name, at, kind in push.members]
+    assert members == [("first", 0, "uint32"), ("eps", 4, "float32"), ("x_at", 8, "uint32")]
 
 
 def test_constants_go_by_id_and_keep_their_defaults(shader):
     assert shader.constant_words({}) == (1, 0, 7, 2, 0, 1, 0)
     given = {"OFF": True, "A": "FLOAT16", "WORKGROUP": 64}
     assert shader.constant_words(given) == (64, 0, 2, 2, 0, 1, 1)
-    with pytest.raises(KeyError, match="MISSING"):
+    with pytest.raises(ShaderError, match="small has no constant MISSING"):
         shader.constant_words({"MISSING": 1})
 
 
 def test_push_constants_go_in_order_and_wrap(shader):
-    words = shader.push_words({"x_at": -3, "eps": 2, "not_in_this_shader": 9})
-    assert struct.pack("<3I", *words) == struct.pack("<Ifi", 0, 2.0, -3)
+    dispatch = Dispatch(shader, {}, {"x_at": -3, "first": 0}, (), (1, 1, 1), 0)
+    assert dispatch.push_bytes({"eps": 2, "for_another_pass": 9}) == struct.pack("<Ifi", 0, 2.0, -3)
+
+
+@pytest.mark.parametrize("push", [{"first": 0}, {"first": 0, "x_at": 0, "xat": 1}])
+def test_a_missing_or_misspelt_push_constant_is_refused(shader, push):
+    with pytest.raises(ValueError, match=r"must be a dict of \['first', 'eps', 'x_at'\]; got"):
+        Dispatch(shader, {}, push, (), (1, 1, 1), 0).push_bytes({"eps": 2})
+
+
+def test_reflection_is_not_limited_to_our_style(tmp_path):
+    (tmp_path / "other.comp").write_text("""#version 450
+        layout(constant_id = 1) const float HALF = 0.5;
+        layout(push_constant) uniform P { vec2 pair; layout(offset = 16) int list[2]; } p;
+        layout(set = 1, binding = 4) buffer B { float y[]; };
+        void main() { y[0] = HALF * p.pair.y * p.list[1]; }""")
+    other = Shader(compiler.compile_variant(tmp_path, "other", tmp_path).read_bytes(), "other")
+    assert other.constant_words({}) == (0, *struct.unpack("<I", struct.pack("<f", 0.5)))
+    assert other.interface.bindings[0][:2] == (1, 4)
+    dispatch = Dispatch(other, {}, {"pair": (1.5, 2), "list": [-1, 7]}, (), (1, 1, 1), 0)
+    assert dispatch.push_bytes({}) == struct.pack("<2f8x2i", 1.5, 2, -1, 7)
 
 
 @pytest.mark.parametrize(
@@ -120,12 +148,15 @@ def test_a_frozen_variant_has_nothing_left_to_specialize(name):
     assert plain_constants(frozen)["WORKGROUP"] == 32
     body = len(before) - [opcode for opcode, _ in before].index(FUNCTION)
     assert after[-body:] == before[-body:]
-    assert spirv.reflect(frozen) == spirv.Interface(
-        shader.interface.bindings, {}, shader.interface.push
-    )
+    assert reflect(frozen) == shader.interface._replace(constants=())
 
 
 @pytest.mark.parametrize("name", library().names)
 def test_constant_ids_are_not_shared(name):
-    ids = [index for index, _ in library()[name].interface.constants.values()]
+    ids = [
+        args[2]
+        for opcode, args in instructions(library()[name].code)
+        if opcode == DECORATE and args[1] == SPEC_ID
+    ]
+    ids.remove(0)  # the workgroup size is declared twice
     assert len(set(ids)) == len(ids)

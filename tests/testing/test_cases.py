@@ -22,9 +22,13 @@ CAPABLE = {
 }
 
 
+def trials(*filters, quick=False):
+    return select(filters, quick)[0]
+
+
 def dispatches(target, chosen=None):
-    chosen = cases() if chosen is None else chosen
-    return [d for case in chosen for d in case._prepare(target).plan.dispatches]
+    chosen = trials() if chosen is None else chosen
+    return [d for case in chosen for d in case.prepare(target).plan.dispatches]
 
 
 @pytest.mark.parametrize("case", cases(), ids=str)
@@ -36,21 +40,21 @@ def test_case(case):
 @pytest.mark.parametrize("target", CAPABLE)
 def test_every_compiled_variant_is_reached(target, quick):
     capable = replace(CAPABLE[target], int64=True)
-    reached = {dispatch.shader for dispatch in dispatches(capable, cases(quick=quick))}
+    reached = {dispatch.shader.name for dispatch in dispatches(capable, trials(quick=quick))}
     assert reached == set(library().names)
 
 
 def test_a_minimal_device_reaches_all_that_it_supports_and_no_more():
     supported = {name for name in library().names if not re.search("subgroup|full", name)}
-    assert {dispatch.shader for dispatch in dispatches(Target())} == supported
+    assert {dispatch.shader.name for dispatch in dispatches(Target())} == supported
 
 
 def test_every_specialization_constant_varies_and_every_code_is_used():
     seen, codes = defaultdict(set), set()
     for dispatch in dispatches(replace(CAPABLE["software"], truncates_halves=False)):
-        shader = library()[dispatch.shader]
+        shader = dispatch.shader
         words = shader.constant_words(dispatch.constants)
-        for name, (index, _) in shader.interface.constants.items():
+        for index, name, *_ in shader.interface.constants:
             seen[name].add(words[index])
         codes.update(value for value in dispatch.constants.values() if isinstance(value, str))
     assert [name for name, values in seen.items() if len(values) < 2] == []
@@ -59,12 +63,12 @@ def test_every_specialization_constant_varies_and_every_code_is_used():
 
 def test_every_operation_and_plan_has_cases():
     assert {case.operation for case in cases()} == set(vknorm.reference.__all__)
-    assert {case._setup.split("+")[0] for case in cases()} == {*FORCED_PLANS, "default", "gpu"}
+    assert {case.setup.split("+")[0] for case in trials()} == {*FORCED_PLANS, "default", "gpu"}
 
 
 @pytest.mark.parametrize("operation", vknorm.reference.__all__)
 def test_small_bindings_split_every_operation(operation):
-    chosen = [case for case in cases("+small") if case.operation == operation]
+    chosen = [case for case in trials("+small") if case.operation == operation]
     run = dispatches(DISCRETE, chosen)
     assert any(dispatch.push["first"] > 0 for dispatch in run)
     assert max(part.size for dispatch in run for part in dispatch.ranges) <= 4096
@@ -73,7 +77,7 @@ def test_small_bindings_split_every_operation(operation):
 def test_the_cases_need_few_pipelines():
     """Compiling them is most of the time that a check takes on a software driver."""
     run = dispatches(CAPABLE["software"])
-    assert len({(d.shader, library()[d.shader].constant_words(d.constants)) for d in run}) <= 400
+    assert len({(d.shader, d.shader.constant_words(d.constants)) for d in run}) <= 400
 
 
 def test_names_are_unique_and_need_no_quotes():
@@ -94,7 +98,9 @@ def test_filters():
 
 def test_with_a_target_a_filter_also_names_shaders():
     found, _ = select(["merge.shared"], target=DISCRETE)
-    assert found == [case for case in cases() if "merge.shared" in shaders_of(case, DISCRETE)] != []
+    assert (
+        found == [case for case in trials() if "merge.shared" in shaders_of(case, DISCRETE)] != []
+    )
 
 
 def test_a_filter_must_match():
@@ -107,13 +113,13 @@ def test_a_filter_must_match():
 
 
 def test_without_ml_dtypes_only_bfloat16_is_left_out(monkeypatch):
-    everything = cases()
+    everything = trials()
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     kept, left_out = select([])
-    assert cases() == kept
-    assert left_out == [case for case in everything if "bfloat16" in case._call_text()] != []
+    assert [case.name for case in cases()] == [case.name for case in kept]
+    assert left_out == [case for case in everything if "bfloat16" in case.call_text()] != []
     assert len(kept) + len(left_out) == len(everything)
-    assert set(cases(quick=True)) == {case for case in everything if case._quick}
+    assert set(trials(quick=True)) == {case for case in everything if case.quick}
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,12 @@ def test_every_filter_matches_a_case():
 
 def test_every_shader_file_has_a_fault_that_must_be_caught():
     seen = [fault for fault in tool.FAULTS if not fault.unseen]
-    files = {path.name for kind in ("comp", "glsl") for path in tool.SHADERS.glob(f"*.{kind}")}
-    assert {fault.file for fault in seen} == files
+    files = {
+        path.relative_to(tool.SHADERS).as_posix()
+        for kind in ("comp", "glsl")
+        for path in tool.SHADERS.rglob(f"*.{kind}")
+    }
+    assert {fault.file for fault in seen} == files - {"common/push.glsl"}  # which has no code
     assert len(seen) >= 25
     assert len(FAULTS) == len(tool.FAULTS)
 

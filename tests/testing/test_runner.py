@@ -3,17 +3,19 @@
 from dataclasses import replace
 
 import pytest
-from support import raises
+from support import forcing, raises
 
 import vknorm
-from vknorm import _native
-from vknorm._device import Device, target_of
+from vknorm._api.device import Device, engine_of, open_device, target_of
 from vknorm._planning.plan import Dispatch, Range
+from vknorm._runtime import _native
 from vknorm._runtime.pipelines import Pipelines
-from vknorm.testing import Case, cases
-from vknorm.testing._forcing import forcing
-from vknorm.testing._runner import run, run_case
+from vknorm._shaders.library import library
+from vknorm.testing import Case
+from vknorm.testing._runner import run_trial
+from vknorm.testing._selection import select
 from vknorm.testing._tensors import Same, Tensor
+from vknorm.testing._trial import Trial
 
 X, WEIGHT, SUM, RESULT, SCRATCH = 0, 1, 5, 7, 8  # slots of layer_norm
 ROWS = Tensor((4, 64), values="ones")  # every result is 0
@@ -21,34 +23,37 @@ ROWS = Tensor((4, 64), values="ones")  # every result is 0
 
 def layer_norm(setup="software", **more):
     recipe = {"x": ROWS, "normalized_shape": 64, "weight": Tensor((64,), values="ones"), **more}
-    return Case("rows", "layer_norm", recipe, setup)
+    return Trial("rows", "layer_norm", recipe, setup)
 
 
 def copy(source, target, quads=1, bound=None):
     """Copy between two (slot, quad), through bindings of `bound` quads from the slots' starts."""
     ranges = [Range(slot, 0, 16 * (bound or at + quads)) for slot, at in (source, target)]
-    push = {"end": quads, "x_at": source[1], "y_at": target[1]}
-    return Dispatch("copy", {"WORKGROUP": 32}, push, tuple(ranges), -(-quads // 32), True, 0)
+    push = {"first": 0, "end": quads, "x_at": source[1], "y_at": target[1]}
+    return Dispatch(
+        library()["copy"], {"WORKGROUP": 32}, push, tuple(ranges), (-(-quads // 32), 1, 1), 0
+    )
 
 
 @pytest.fixture
 def outcome_with(monkeypatch, device):
     def outcome(change, case=None):
-        prepare = Case._prepare
+        prepare = Trial.prepare
 
         def changed(self, target):
             call = prepare(self, target)
             plan = replace(call.plan, dispatches=tuple(change(call.plan.dispatches)))
             return replace(call, plan=plan)
 
-        monkeypatch.setattr(Case, "_prepare", changed)
-        return run_case(device, case or layer_norm())
+        monkeypatch.setattr(Trial, "prepare", changed)
+        return run_trial(device, case or layer_norm())
 
     return outcome
 
 
 def test_a_sound_case_passes_with_the_same_digest_each_time(device):
-    first, again, other = run(device, [layer_norm(), layer_norm(), layer_norm(x=Tensor((4, 64)))])
+    trials = layer_norm(), layer_norm(), layer_norm(x=Tensor((4, 64)))
+    first, again, other = (run_trial(device, trial) for trial in trials)
     assert (first.problem, first.explanation, first.error) == (None, "", 0)
     assert 0 < other.error < 1
     assert first.digest == again.digest != other.digest
@@ -63,7 +68,7 @@ def test_a_wrong_element_is_explained_in_full(outcome_with, device):
         f"  repeat: vknorm check --device {device.info.index} rows"
     )
     with raises(AssertionError, outcome.explanation):
-        layer_norm().check()
+        Case("rows", "layer_norm", layer_norm().recipe, "software").check()
 
 
 def test_an_output_that_is_not_written(outcome_with):
@@ -112,7 +117,7 @@ def test_a_write_before_a_buffer(outcome_with):
 
 def test_a_write_past_a_scratch_buffer(outcome_with, device):
     case = layer_norm("software_split")
-    size = case._prepare(device._engine.target).plan.scratch[0]
+    size = case.prepare(engine_of(device).target).plan.scratch[0]
     outcome = outcome_with(lambda plan: [*plan, copy((X, 0), (SCRATCH, size // 16))], case)
     assert outcome.problem == (
         f"stray write at byte {size} of scratch buffer 0, which has {size} bytes"
@@ -132,7 +137,7 @@ def test_a_result_that_depends_on_what_memory_held(outcome_with):
 
 
 def test_an_input_may_change_where_it_is_the_output(device):
-    assert run_case(device, layer_norm(out=Same("x"))).problem is None
+    assert run_trial(device, layer_norm(out=Same("x"))).problem is None
 
 
 @pytest.mark.parametrize(
@@ -152,34 +157,34 @@ def test_a_driver_error_fails_one_case_and_the_run_goes_on(monkeypatch, code, pr
         raise _native.VulkanError(code, "a refusal")
 
     with Device() as device:
-        monkeypatch.setattr(Pipelines, "load", refuse_once)
-        failed, passed = run(device, [layer_norm(), layer_norm()])
+        monkeypatch.setattr(Pipelines, "get", refuse_once)
+        failed, passed = (run_trial(device, layer_norm()) for _ in range(2))
         assert failed.problem == f"raised {problem.format(device.info.name)}"
         assert f"\n  shader: {failed.shaders[0]} " in failed.explanation
         assert (failed.digest, passed.problem) == (None, None)
 
 
 def test_the_device_keeps_its_own_limits_and_plans(device):
-    (case,) = cases("group_norm-float32-3x6x11x13-ramp-one_pass")
-    before = device._engine.target
+    (case,), _ = select(["group_norm-float32-3x6x11x13-ramp-one_pass"])
+    before = engine_of(device).target
     with forcing(device, profile="minimum", max_workgroups=1):
-        outcome = run_case(device, case)
+        outcome = run_trial(device, case)
     assert outcome.problem is None
     assert "row_norm.shared.lean" in outcome.shaders
-    assert {dispatch.workgroups for dispatch in outcome.dispatches} == {1}
-    assert device._engine.target == before
+    assert {dispatch.grid[0] for dispatch in outcome.dispatches} == {1}
+    assert engine_of(device).target == before
 
 
 def test_the_staged_path_gives_the_same_bits(device):
-    case, hardware = layer_norm(x=Tensor((4, 64))), device._hardware
-    with Device._with_target(hardware, target_of(hardware), staged=True) as staged:
-        outcome = run_case(staged, case)
-    assert (outcome.problem, outcome.digest) == (None, run_case(device, case).digest)
+    case, hardware = layer_norm(x=Tensor((4, 64))), engine_of(device).hardware
+    with open_device(hardware, target_of(hardware), staged=True) as staged:
+        outcome = run_trial(staged, case)
+    assert (outcome.problem, outcome.digest) == (None, run_trial(device, case).digest)
 
 
 def test_the_command_repeats_the_profile():
     with vknorm.Device(profile="minimum") as device:
-        command = run_case(device, layer_norm(eps=-1)).explanation.splitlines()[-1]
+        command = run_trial(device, layer_norm(eps=-1)).explanation.splitlines()[-1]
         assert (
             command == f"  repeat: vknorm check --device {device.info.index} --profile minimum rows"
         )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import vknorm
+from vknorm._api.internal import check_size
 from vknorm._bench import timing
 from vknorm._bench.workloads import Arguments, Workload
-from vknorm._prepare import check_size
-from vknorm._view import dense
+from vknorm._core.view import dense
 from vknorm.testing import assert_accurate
 
 

@@ -1,19 +1,15 @@
 """Timing calls on the device, by its own clock."""
 
 import math
-import statistics
-import time
 from collections.abc import Callable, Sequence
 
 import vknorm
-from vknorm._call import call
-from vknorm._describe import COPY
+from vknorm._api.internal import ASSIGN, COPY, call, engine_of, microseconds, replay_of, unwrapped
 
 Pair = tuple[vknorm.Array, vknorm.Array]
 
 # Under light load a GPU lowers its clock, and times come out several times too long.
 WARM_UP_SECONDS = 0.25
-_REPEATS = 5
 # One warm-up is not always enough after a long pause. A round that gains less is the last.
 _SETTLED_GAIN, _MOST_ROUNDS = 1.05, 4
 # Calls between two timestamps: at most this many, and few enough for one submission.
@@ -23,10 +19,9 @@ _ROTATED_BYTES = {"discrete": 400 << 20, "cpu": 0}
 _ROTATED_BYTES_ELSEWHERE = 64 << 20
 
 
-def copy(x: vknorm.Array, out: vknorm.Array | None = None) -> vknorm.Array:
+def copy(x: vknorm.Array, out: vknorm.Array) -> None:
     """The yardstick: a shader that reads and writes 16 bytes at a time."""
-    result: vknorm.Array = call(COPY, (x, out), (x._view.dtype, x._view.order), None)
-    return result
+    call(ASSIGN, (x, out), ())
 
 
 def rotation_length(kind: str, nbytes: int) -> int:
@@ -37,7 +32,9 @@ def rotation_length(kind: str, nbytes: int) -> int:
 def rotation(x: vknorm.Array) -> list[Pair]:
     """Make pairs of (input, output) with x's values."""
     length = rotation_length(x.device.info.kind, x.nbytes)
-    return [(copy(x) if index else x, copy(x)) for index in range(length)]
+    options = x.dtype.name, unwrapped([x])[0].view.order
+    arrays = [x, *(call(COPY, (x,), options) for _ in range(2 * length - 1))]
+    return list(zip(arrays[::2], arrays[1::2], strict=True))
 
 
 def device_microseconds(
@@ -46,40 +43,14 @@ def device_microseconds(
 ) -> float:
     """The median time of `operation(x, out)` with its barriers, in a run of such calls."""
     x = pairs[0][0]
-    engine, hardware = x._engine, x.device._hardware
-    rounds = min(engine.target.submission_bytes // (4 * x.nbytes), _MOST_CALLS) // len(pairs)
-    calls = list(pairs) * (1 if hardware.kind == "cpu" else max(rounds, 1))
+    rounds = min(engine_of(x.device).target.submission_bytes // (4 * x.nbytes), _MOST_CALLS)
+    calls = list(map(unwrapped, pairs))
+    calls *= 1 if x.device.info.kind == "cpu" else max(rounds // len(pairs), 1)
 
-    def run() -> None:
-        for pair in calls:
-            operation(*pair)
+    def run(x: vknorm.Array, out: vknorm.Array) -> None:
+        operation(x, out)
 
-    graph = vknorm.capture(run)
-    session, times = engine.session, []
-    with session.lock, session:
-        stream, start = session.stream, time.perf_counter()
-        while time.perf_counter() - start < WARM_UP_SECONDS:
-            graph()
-            stream.submit()
-            stream.wait(stream.queue.submitted - 1)
-        for _ in range(_REPEATS):
-            if hardware.timestamp_bits:
-                graph()  # so that the device is busy while the timed run is recorded
-                stream.submit()
-                stream.queue.timestamp(0)
-                graph()
-                stream.queue.timestamp(1)
-                stream.wait()
-                first, last = stream.queue.timestamps()
-                ticks = (last - first) % (1 << hardware.timestamp_bits)
-                times.append(ticks * hardware.timestamp_period / 1e3)
-            else:
-                stream.wait()
-                start = time.perf_counter()
-                graph()
-                stream.wait()
-                times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times) / len(calls)
+    return microseconds(replay_of(vknorm.capture(run, *pairs[0])), calls, WARM_UP_SECONDS)
 
 
 def settled_microseconds(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._host import numpy_dtype
+from vknorm._core.host import numpy_dtype
 
 # The table's name for each operation that can be timed -> vknorm's
 FUNCTIONS = {

@@ -13,8 +13,8 @@ import vknorm
 from vknorm._bench import report
 from vknorm._bench.measure import measure
 from vknorm._bench.workloads import FUNCTIONS, Workload, standard_workloads
-from vknorm._files import replacing
-from vknorm._host import DTYPES
+from vknorm._core.files import replacing
+from vknorm._core.host import DTYPES
 
 _EXAMPLES = """examples:
   vknorm bench
@@ -29,7 +29,6 @@ def add_parser(subparsers: Any) -> None:
         help="time the operations beside a plain copy",
         description="Check, then time, the tensors of real models or one shape of your own.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--device", help="an index, a kind, or part of a name")
     parser.add_argument("--profile", help="hold the device to a profile, such as minimum")

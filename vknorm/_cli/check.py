@@ -5,16 +5,17 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vknorm._device import Device
-from vknorm._files import replacing
-from vknorm._shaders.library import compile_edited, library, using
+from vknorm import Device
+from vknorm._api.internal import compile_edited, engine_of, library
+from vknorm._core.files import replacing
 from vknorm.testing import _report
-from vknorm.testing._case import Case
-from vknorm.testing._runner import Outcome, profile_of, run_case
+from vknorm.testing._runner import Outcome, profile_of, run_trial
 from vknorm.testing._selection import select
+from vknorm.testing._trial import Trial
 
 
 def add_parser(subparsers: Any) -> None:
@@ -49,9 +50,10 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--json must name a file; {args.json} is a directory")
     baseline = _report.read_report(args.baseline) if args.baseline else None
     with contextlib.ExitStack() as stack:
-        stack.enter_context(using(compile_edited(args.shaders) if args.shaders else library()))
+        shaders = compile_edited(args.shaders) if args.shaders else library()
         device = stack.enter_context(Device(args.device, profile=args.profile))
-        cases, left_out = select(args.filters, args.quick, device._target)
+        target = replace(engine_of(device).target, shaders=shaders)
+        cases, left_out = select(args.filters, args.quick, target)
         if left_out:
             note = f"left out {_count(left_out)} of bfloat16, which needs `pip install ml_dtypes`"
             if not cases:
@@ -66,45 +68,38 @@ def run(args: argparse.Namespace) -> int:
         info, profile = device.info, profile_of(device)
         held = f", held to the profile {profile}" if profile else ""
         print(f"checking {_count(cases)} on {info.name} ({info.driver}){held}", flush=True)
-        outcomes = _run_cases(device, cases, args.verbose, args.fail_fast)
-        report = _report.make_report(device, outcomes, left_out)
+        outcomes: list[Outcome] = []
+        for case in cases:
+            if args.verbose:
+                print(case.name, flush=True)
+            elif sys.stdout.isatty():
+                print(f"{len(outcomes)}/{len(cases)}", end="\r", flush=True)
+            outcomes.append(outcome := run_trial(device, case, shaders))
+            if outcome.problem:
+                print(f"FAILED {outcome.explanation}", flush=True)
+                if args.fail_fast:
+                    break
+        report = _report.make_report(device, shaders.digest, outcomes, left_out)
         if file:
             file.write(json.dumps(report, indent=1).encode() + b"\n")
-        summary = _summary(outcomes, len(cases))
+        summary = _summary(outcomes, len(cases), len(shaders.names))
     if baseline:
         print(*_report.compare(baseline, report), sep="\n")
     print(summary)
     return int(any(outcome.problem for outcome in outcomes))
 
 
-def _run_cases(
-    device: Device, cases: Sequence[Case], verbose: bool, fail_fast: bool
-) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for case in cases:
-        if verbose:
-            print(case.name, flush=True)
-        elif sys.stdout.isatty():
-            print(f"{len(outcomes)}/{len(cases)}", end="\r", flush=True)
-        outcomes.append(outcome := run_case(device, case))
-        if outcome.problem:
-            print(f"FAILED {outcome.explanation}", flush=True)
-            if fail_fast:
-                break
-    return outcomes
-
-
-def _summary(outcomes: Sequence[Outcome], chosen: int) -> str:
+def _summary(outcomes: Sequence[Outcome], chosen: int, variants: int) -> str:
     errors = [outcome.error for outcome in outcomes if outcome.problem is None]
     reached = {shader for outcome in outcomes for shader in outcome.shaders}
     text = f"{len(errors)} passed, {len(outcomes) - len(errors)} failed"
     if len(outcomes) < chosen:
         text += f", {chosen - len(outcomes)} not run"
-    text += f"; reached {len(reached)} of {len(library().names)} shader variants"
+    text += f"; reached {len(reached)} of {variants} shader variants"
     if len(errors) == len(outcomes):
         text += f"; the worst error is {max(errors):.2f} of its bound"
     return text
 
 
-def _count(cases: Sequence[Case]) -> str:
+def _count(cases: Sequence[Trial]) -> str:
     return f"{len(cases)} case{'s' * (len(cases) != 1)}"

@@ -4,12 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from vknorm._cli import _flags
-from vknorm._describe import OPERATIONS, Operation
-from vknorm._export import export_call, write_export
-from vknorm._host import DTYPES
-from vknorm._planning.profiles import PROFILES
-from vknorm._view import Shape, View, dense
+from vknorm._api.internal import OPERATIONS, PROFILES, Operation
+from vknorm._cli import flags
+from vknorm._cli.plan_files import export_call, write_export
+from vknorm._core.host import DTYPES
+from vknorm._core.view import Shape, View, dense
 
 _EXAMPLES = (
     "group_norm -o exported --shape 1,128,256,256 --dtype float16 --num-groups 32 --weight 128",
@@ -27,8 +26,8 @@ _EXAMPLES = (
 
 def add_parser(subparsers: Any) -> None:
     summary = "write the SPIR-V and a JSON plan for a native engine; needs no device"
-    for operation, parser in _flags.operation_parsers(subparsers, "export", summary, _EXAMPLES):
-        lead, *others = _flags.inputs(operation)
+    for operation, parser in flags.operation_parsers(subparsers, "export", summary, _EXAMPLES):
+        lead, *others = operation.reads
         parser.add_argument(
             "-o",
             "--output",
@@ -40,7 +39,7 @@ def add_parser(subparsers: Any) -> None:
         parser.add_argument(
             "--shape", type=_shape, required=True, help=f"of {lead} in C order, such as 1,64,56,56"
         )
-        _flags.add_dtype(parser, "dtype", DTYPES, "default: float32", default="float32")
+        flags.add_dtype(parser, "dtype", DTYPES, "default: float32", default="float32")
         parser.add_argument(
             "--profile",
             type=str.lower,
@@ -59,13 +58,13 @@ def add_parser(subparsers: Any) -> None:
                 "--sum-in-place", action="store_true", help="write that sum over the residual"
             )
         title = "further inputs, each by its shape"
-        _flags.add_arguments(parser, operation, DTYPES, title, type=_shape, metavar="SHAPE")
+        flags.add_arguments(parser, operation, DTYPES, title, type=_shape, metavar="SHAPE")
         for name in others:
-            _flags.add_dtype(parser, f"{name}_dtype", DTYPES, "default: --dtype", metavar="DTYPE")
+            flags.add_dtype(parser, f"{name}_dtype", DTYPES, "default: --dtype", metavar="DTYPE")
 
 
 def _shape(text: str) -> Shape:
-    value = _flags.literal(text)
+    value = flags.literal(text)
     shape = value if isinstance(value, tuple) else (value,)
     if not all(isinstance(n, int) and n > 0 for n in shape):
         raise argparse.ArgumentTypeError(
@@ -78,18 +77,18 @@ def run(args: argparse.Namespace) -> int:
     operation = OPERATIONS[args.operation]
     options = {name: getattr(args, name) for name in operation.options}
     views = _views(operation, vars(args))
-    plan, modules = export_call(operation, views, options, args.profile, _flags.results(operation))
+    plan, modules = export_call(operation, views, options, args.profile)
     write_export(args.output, plan, modules)
     return 0
 
 
 def _views(operation: Operation, given: dict[str, Any]) -> dict[str, View]:
-    lead, *others = _flags.inputs(operation)
+    lead, *others = operation.reads
     views = {lead: dense(given["dtype"], given["shape"])}
     for name in (*others, "sum_out"):
         dtype = given.get(f"{name}_dtype")
         if dtype and not given[name]:
-            raise ValueError(f"{_flags.flag(name)}-dtype needs {_flags.flag(name)}")
+            raise ValueError(f"{flags.flag(name)}-dtype needs {flags.flag(name)}")
         if name in others and given[name]:
             views[name] = dense(dtype or given["dtype"], given[name])
 
@@ -108,5 +107,5 @@ def _views(operation: Operation, given: dict[str, Any]) -> dict[str, View]:
         views["sum_out"] = over("residual")
     elif given.get("sum_out"):
         dtypes = {name: view.dtype for name, view in views.items()}
-        views["sum_out"] = dense(_flags.sum_dtype(given["sum_out_dtype"], dtypes), given["shape"])
+        views["sum_out"] = dense(flags.sum_dtype(given["sum_out_dtype"], dtypes), given["shape"])
     return views

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import vknorm
-from vknorm import _native
-from vknorm._errors import size_text
-from vknorm._shaders.library import library
+from vknorm._api.internal import library, live_objects
+from vknorm._core.errors import size_text
 
 _PACKAGES = ("numpy", "ml_dtypes", "torch", "onnx")
 # Of the variables that steer vknorm, the Vulkan loader and Mesa's and Apple's drivers
@@ -88,5 +87,5 @@ def _default() -> Iterator[str]:
 
 
 def _live_objects() -> Iterator[str]:
-    counts = _native.live_objects()
+    counts = live_objects()
     yield _row("live objects", ", ".join(f"{name} {count}" for name, count in counts.items()))

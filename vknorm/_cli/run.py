@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import vknorm
-from vknorm._cli import _flags, _npy
-from vknorm._describe import OPERATIONS
-from vknorm._files import replacing
-from vknorm._host import stored_dtype
+from vknorm._api.internal import OPERATIONS
+from vknorm._cli import flags, npy
+from vknorm._core.files import replacing
+from vknorm._core.host import stored_dtype
 
 _DTYPES = ("float32", "float16")  # .npy has no name for bfloat16
 
@@ -32,8 +32,8 @@ _EXAMPLES = (
 
 def add_parser(subparsers: Any) -> None:
     summary = "run one operation on .npy files"
-    for operation, parser in _flags.operation_parsers(subparsers, "run", summary, _EXAMPLES):
-        lead, results = operation.arrays[0], _flags.results(operation)
+    for operation, parser in flags.operation_parsers(subparsers, "run", summary, _EXAMPLES):
+        lead, results = operation.arrays[0], operation.results
         parser.add_argument(lead, type=Path, metavar=f"{lead.upper()}.npy")
         parser.add_argument(
             "-o",
@@ -48,7 +48,7 @@ def add_parser(subparsers: Any) -> None:
             parser.add_argument(
                 "--sum-out", type=Path, metavar="FILE", help="also write x + residual + pre_bias"
             )
-        _flags.add_arguments(parser, operation, _DTYPES, ".npy inputs", type=Path, metavar="FILE")
+        flags.add_arguments(parser, operation, _DTYPES, ".npy inputs", type=Path, metavar="FILE")
         parser.add_argument("--device", help="an index, a kind or part of a name")
         parser.add_argument("--profile", help="hold the device to a profile, such as minimum")
 
@@ -61,12 +61,12 @@ def run(args: argparse.Namespace) -> int:
     if given.get("sum_out_dtype") and not sum_path:
         raise ValueError("--sum-out-dtype needs --sum-out")
 
-    arrays = {name: _npy.load(given[name]) for name in _flags.inputs(operation) if given[name]}
+    arrays = {name: npy.load(given[name]) for name in operation.reads if given[name]}
     dtypes = {name: stored_dtype(name, array.dtype) for name, array in arrays.items()}
     if given.get("out_dtype"):
         arrays["out"] = np.empty_like(arrays["x"], args.out_dtype)
     if sum_path:
-        arrays["sum_out"] = np.empty_like(arrays["x"], _flags.sum_dtype(args.sum_out_dtype, dtypes))
+        arrays["sum_out"] = np.empty_like(arrays["x"], flags.sum_dtype(args.sum_out_dtype, dtypes))
     options = {name: given[name] for name in operation.options}
 
     # No output takes its place before all are written.
@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
         if sum_path:
             results.append(arrays["sum_out"])
         for path, file, array in zip(paths, files, results, strict=True):
-            _npy.save(path, file, array)
+            npy.save(path, file, array)
     return 0
 
 

@@ -1,23 +1,51 @@
 """Collects dispatches, and splits each pass to fit the target's bindings, grid and watchdog."""
 
+import functools
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
+from vknorm._core.errors import OutOfMemoryError, ShaderError, size_text
+from vknorm._core.view import Shape, View, dense
 from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
-from vknorm._planning.problems import Activation
 from vknorm._planning.target import Target
 from vknorm._shaders.library import library
-from vknorm._view import Shape, View, dense
+from vknorm._shaders.shader import Shader
 
 Span = tuple[int, int]
 Spans = Callable[[int, int], Mapping[str, Span]]
 
 QUAD = 16
+_OF_AN_OPERAND = ("_at", "_pitch")
 
 
 class DoesNotFit(Exception):
     """One unit of work reaches over more than a binding."""
+
+
+class Problem(Protocol):
+    """Frozen data, with views of its operands and none of the scalars that are only pushed."""
+
+    def plan(self, builder: "Builder") -> None: ...
+
+
+def make_plan(problem: Problem, target: Target, slots: int) -> Plan:
+    """Plan `problem`, whose operands lie in the first `slots` buffers.
+
+    It runs in x's own memory order if it can, and else on a rearranged copy.
+    """
+    for rearrange in (False, True):
+        builder = Builder(target, slots, rearrange)
+        try:
+            problem.plan(builder)
+        except DoesNotFit:
+            continue
+        return builder.finish()
+    raise OutOfMemoryError(
+        "this call cannot be split into parts that fit the device's largest buffer binding, "
+        f"{size_text(target.max_binding_bytes)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -27,9 +55,9 @@ class Pass:
     `spans(first, end)` gives, for each operand, the element indices that those units touch.
     """
 
-    shader: str
+    shader: Shader
     constants: Mapping[str, int | str]
-    push: Mapping[str, float]
+    push: Mapping[str, int]
     operands: Mapping[str, View]
     spans: Spans
     workgroup: int
@@ -57,18 +85,28 @@ def division(name: str, divisor: int) -> dict[str, int]:
     return {f"{name}_multiplier": multiplier, f"{name}_shift": shift}
 
 
-def activation_push(activation: Activation) -> dict[str, float]:
-    return {"activation_a": activation.a, "activation_b": activation.b}
+def wrapped(span: Span, period: int) -> Span:
+    """Cover the remainders of a span."""
+    first, last = span[0], span[1] - 1
+    return (first % period, last % period + 1) if first // period == last // period else (0, period)
 
 
 def present(**views: View | None) -> dict[str, View]:
     return {name: view for name, view in views.items() if view is not None}
 
 
+@functools.lru_cache(256)
+def operands_of(shader: Shader) -> dict[str, int]:
+    """Operand -> binding. A block whose member is called `weight_words` is a view of `weight`."""
+    bindings = enumerate(shader.interface.bindings)
+    return {block.members[0][0].rpartition("_")[0]: i for i, b in bindings for block in b.blocks}
+
+
 class Builder:
     def __init__(self, target: Target, slots: int, rearrange: bool = False) -> None:
         self.target = target
         self.rearrange = rearrange
+        self.shaders = target.shaders or library()
         self._slots = slots
         self._scratch: list[int] = []
         self._dispatches: list[Dispatch] = []
@@ -81,8 +119,8 @@ class Builder:
         self._scratch.append(round_up(view.buffer_bytes, QUAD))
         return view
 
-    def variant(self, shader: str, team: int | None = None, *, bindings: bool = True) -> str:
-        """Name the variant for this target. `team` is None for a shader with no such choice."""
+    def variant(self, shader: str, team: int | None = None, *, bindings: bool = True) -> Shader:
+        """Find the variant for this target. `team` is None for a shader with no such choice."""
         parts = [shader]
         if team is not None:
             cooperation = "subgroup" if self.target.subgroups and team > 1 else "shared"
@@ -91,7 +129,7 @@ class Builder:
             parts.append("lean" if self.target.lean else "full")
         name = ".".join(parts)
         wider = f"{name}.int64"
-        return wider if self.target.int64 and wider in library().names else name
+        return self.shaders[wider if self.target.int64 and wider in self.shaders.names else name]
 
     def launch(self, work: Pass, end: int) -> None:
         """Add the dispatches that run units 0 to `end` - 1."""
@@ -111,7 +149,8 @@ class Builder:
         def spans(first: int, end: int) -> dict[str, Span]:
             return dict.fromkeys(operands, (first, end))
 
-        self.launch(Pass("copy", {}, {}, operands, spans, self.target.workgroup()), count)
+        work = Pass(self.shaders["copy"], {}, {}, operands, spans, self.target.workgroup())
+        self.launch(work, count)
 
     def _units_that_fit(self, work: Pass, first: int, most: int) -> int:
         def too_many(count: int) -> bool:
@@ -127,8 +166,9 @@ class Builder:
 
     def _bound(self, work: Pass, first: int, end: int) -> dict[int, dict[str, Range]]:
         """Binding -> the ranges of the operands that it serves."""
-        bindings = library()[work.shader].interface.bindings
-        spans = work.spans(first, end)
+        bindings, spans = operands_of(work.shader), work.spans(first, end)
+        if unknown := work.operands.keys() - bindings.keys():
+            raise ShaderError(f"{work.shader.name} has no binding for {min(unknown)}")
         bound: dict[int, dict[str, Range]] = {}
         for name, view in work.operands.items():
             low, high = ((view.offset + index) * view.itemsize for index in spans[name])
@@ -138,8 +178,12 @@ class Builder:
         return bound
 
     def _dispatch(self, work: Pass, first: int, end: int) -> None:
-        shader = library()[work.shader]
-        push = {**work.push, "first": first, "end": end}
+        interface = work.shader.interface
+        # A push constant that is named after an operand is needed only with that operand.
+        members = (name for name, _, _ in interface.push.members)
+        idle = (n for n in members if n.rpartition("_")[0] not in work.operands)
+        push = {n: 0 for n in idle if n.endswith(_OF_AN_OPERAND)}
+        push |= {**work.push, "first": first, "end": end}
         ranges: dict[int, Range] = {}
         for binding, served in self._bound(work, first, end).items():
             ranges[binding] = self._pack(served) if len(served) > 1 else next(iter(served.values()))
@@ -150,22 +194,23 @@ class Builder:
                 at += part.size
 
         constants = {**work.constants, "WORKGROUP": work.workgroup}
+        declared = {constant.name for constant in interface.constants}
         for name, view in work.operands.items():
-            if view.itemsize < QUAD and f"{name.upper()}_TYPE" in shader.interface.constants:
+            if view.itemsize < QUAD and f"{name.upper()}_TYPE" in declared:
                 constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
         careful = self.target.truncates_halves or self.target.kind == "cpu"
         if careful and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
             constants["CAREFUL_HALVES"] = True
 
-        # Vulkan wants a buffer at every binding, also those of absent operands.
-        unused = ranges[min(ranges)]._replace(size=QUAD)
+        # Vulkan wants a buffer at every binding. One that is written anyway adds no barrier.
+        written = max(ranges, key=lambda binding: interface.bindings[binding].written)
+        unused = ranges[written]._replace(size=QUAD)
         dispatch = Dispatch(
             work.shader,
             constants,
             push,
-            tuple(ranges.get(binding, unused) for binding in range(shader.binding_count)),
-            ceil_div(end - first, work.workgroup // work.team),
-            True,
+            tuple(ranges.get(binding, unused) for binding in range(len(interface.bindings))),
+            (ceil_div(end - first, work.workgroup // work.team), 1, 1),
             sum(part.size for part in ranges.values()) * work.rereads,
         )
         self._dispatches.append(dispatch)

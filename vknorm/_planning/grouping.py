@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vknorm._planning.builder import Builder, DoesNotFit, Span
-from vknorm._planning.problems import Activation
+from vknorm._core.view import Shape, View
+from vknorm._planning.builder import Builder, DoesNotFit, Span, wrapped
 from vknorm._planning.strided import combine, is_aligned
-from vknorm._view import Shape, View
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,7 @@ class Work:
     tensors: Mapping[str, View]  # x, and any of y, residual and sum
     values: Mapping[str, View] = field(default_factory=dict)
     norm: str = "STANDARD"
-    eps: float = 0.0
-    activation: Activation = field(default_factory=Activation)
+    activation: str = "IDENTITY"
     period: int | None = None  # of a residual that repeats
     moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
 
@@ -77,17 +75,17 @@ class Work:
         """Whether the per-channel values can be loaded `width` at a time."""
         return all(is_aligned(v) and v.strides[0] % width == 0 for v in self.values.values())
 
-    def constants(self, sample_rows: int) -> tuple[dict[str, int | str], dict[str, float]]:
+    def constants(
+        self, operands: Mapping[str, View], sample_rows: int
+    ) -> tuple[dict[str, int | str], dict[str, int]]:
         """The specialization and push constants that rows and columns have in common."""
-        constants: dict[str, int | str] = {}
-        push: dict[str, float] = {f"{name}_pitch": v.strides[0] for name, v in self.values.items()}
+        constants: dict[str, int | str] = {"ACTIVATION": self.activation} if "y" in operands else {}
+        push = {f"{n}_pitch": view.strides[0] for n, view in self.values.items() if n in operands}
         if self.grouping.samples > 1:
             constants["PER_SAMPLE"] = True
-            push |= {"sample_rows": sample_rows, "samples": self.grouping.samples}
         if self.period:
             constants["REPEATED_RESIDUAL"] = True
-            push["period"] = self.period
-        return constants, push
+        return constants, push | {"sample_rows": sample_rows, "samples": self.grouping.samples}
 
     def spans(self, elements: Span, entries: Span, channels: Span) -> dict[str, Span]:
         """What is touched by those elements, in those entries of the batch and those channels."""
@@ -105,12 +103,6 @@ class Work:
             pitch = view.strides[0]
             spans[name] = first * pitch + channels[0], (end - 1) * pitch + channels[1]
         return spans
-
-
-def wrapped(span: Span, period: int) -> Span:
-    """Cover the remainders of a span."""
-    first, last = span[0], span[1] - 1
-    return (first % period, last % period + 1) if first // period == last // period else (0, period)
 
 
 # "n" is a kept axis along which some per-channel value varies.

@@ -4,23 +4,26 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from vknorm._planning.builder import (
-    Builder,
-    DoesNotFit,
-    Pass,
-    Span,
-    activation_push,
-    ceil_div,
-    division,
-)
-from vknorm._planning.grouping import wrapped
-from vknorm._planning.problems import LocalResponse
+from vknorm._core.view import MAX_ELEMENTS, View
+from vknorm._planning.builder import Builder, DoesNotFit, Pass, Span, ceil_div, division, wrapped
 from vknorm._planning.strided import Staging
-from vknorm._view import MAX_ELEMENTS, View
 
 # The widest window that is held in registers.
 _REGISTER_WINDOW = 9
-_POWERS = {0.5: "ONE_HALF", 0.75: "THREE_QUARTERS"}
+
+
+@dataclass(frozen=True)
+class LocalResponse:
+    x: View
+    y: View
+    axes: tuple[int, ...]  # that the window spans: one or two
+    before: int
+    after: int
+    power: str  # this and the activation are names from shaders/codes.glsl
+    activation: str
+
+    def plan(self, builder: Builder) -> None:
+        _plan(builder, self)
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,14 @@ class _Dense:
     def launch(
         self,
         shader: str,
-        constants: Mapping[str, int],
-        push: Mapping[str, float],
+        constants: Mapping[str, int | str],
+        push: Mapping[str, int],
         units: int,
         written: Callable[[int, int], Span],
         halo: Span,
         rereads: int = 1,
     ) -> None:
-        problem, size = self.problem, self.x.size
+        builder, size = self.builder, self.x.size
 
         def spans(first: int, end: int) -> dict[str, Span]:
             low, high = written(first, end)
@@ -60,24 +63,18 @@ class _Dense:
         # A window that nearly fills a binding would leave each dispatch almost nothing to do.
         low, high = written(0, 1)
         reach = min(sum(halo) + high - low, size) * self.x.itemsize
-        crowded = size * self.x.itemsize > self.builder.target.span_bytes < reach * 8 // 7
-        if crowded and not self.builder.rearrange:
+        crowded = size * self.x.itemsize > builder.target.span_bytes < reach * 8 // 7
+        if crowded and not builder.rearrange:
             raise DoesNotFit
 
-        power = _POWERS.get(problem.beta, "ANY_POWER")
-        chosen: dict[str, int | str] = {
-            **constants,
-            "POWER": power,
-            "ACTIVATION": problem.activation.name,
-        }
-        numbers = {"k": problem.k, "alpha": problem.alpha, "beta": problem.beta, "elements": size}
-        push = {**push, **numbers, **activation_push(problem.activation)}
-        operands, workgroup = {"x": self.x, "y": self.y}, min(self.builder.target.workgroup(), 128)
-        work = Pass(shader, chosen, push, operands, spans, workgroup, rereads=rereads)
-        self.builder.launch(work, units)
+        chosen = {**constants, "POWER": self.problem.power, "ACTIVATION": self.problem.activation}
+        operands, push = {"x": self.x, "y": self.y}, {**push, "elements": size}
+        workgroup = min(builder.target.workgroup(), builder.target.rules.small_workgroup)
+        work = Pass(builder.shaders[shader], chosen, push, operands, spans, workgroup, 1, rereads)
+        builder.launch(work, units)
 
 
-def plan_lrn(builder: Builder, problem: LocalResponse) -> None:
+def _plan(builder: Builder, problem: LocalResponse) -> None:
     order = problem.x.order
     if builder.rearrange:
         order = tuple(sorted(order, key=problem.axes.__contains__))
@@ -124,7 +121,7 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
     skew = (plane + width // 2) % width - width // 2
     pitch, volume = plane - skew, channels * plane
     across = pitch // width
-    lines = 3 if width == 8 else 6 if dense.x.itemsize == 2 else 4
+    lines = target.rules.lrn_lines[0 if width == 8 else 1 if dense.x.itemsize == 2 else 2]
     aside = ceil_div(max(dense.before, dense.after) * abs(skew), width)
     if (lines + dense.window["SIZE"]) * pitch > MAX_ELEMENTS // 2:
         raise DoesNotFit

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from vknorm._core.view import View
 from vknorm._planning.builder import Builder, Pass, Span, ceil_div, power_above
 from vknorm._planning.grouping import Work
-from vknorm._view import View
 
 # A member merges at most this many, one after another: it bounds rounding and loop counts.
-_PARTS_PER_MEMBER = 16
+MOST_MEMBER_PARTS = 16
 _PARTS_PER_SERIAL_MEMBER = 512
 
 
@@ -32,12 +32,9 @@ def _merge_once(
 ) -> tuple[Mapping[str, View], int]:
     target = builder.target
     workgroup = target.workgroup()
-    team = (
-        1
-        if target.serial
-        else min(workgroup, target.tuning.team or power_above(ceil_div(parts, 2)))
-    )
-    piece = _PARTS_PER_SERIAL_MEMBER if target.serial else team * _PARTS_PER_MEMBER
+    wanted = target.tuning.team or power_above(ceil_div(parts, 2))
+    team = 1 if target.serial else min(workgroup, wanted)
+    piece = _PARTS_PER_SERIAL_MEMBER if target.serial else team * MOST_MEMBER_PARTS
     piece = min(piece, target.unit_elements)
     pieces = ceil_div(parts, piece)
     results = destination(builder, work, pieces)

@@ -1,19 +1,83 @@
-"""Plans normalization, moments and scale-shift: what is fused, and which passes run."""
+"""Normalization, moments and scale-shift as problems: what is fused, and which passes run.
+
+All the views of a problem have one shape, with stride 0 where they are broadcast. `roles` has a
+letter for each axis:
+
+====  ====================================================
+k     kept: each index has its own statistics
+g     kept, and the channel's outer part: the group
+c     reduced, and per-channel values vary along it
+s     reduced, and per-channel values do not vary along it
+====  ====================================================
+"""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from vknorm._core.view import Shape, View, is_broadcast
 from vknorm._planning import columns, rows
 from vknorm._planning.builder import Builder, present
 from vknorm._planning.grouping import Axes, Work
-from vknorm._planning.problems import Moments, Normalize, ScaleShift
 from vknorm._planning.strided import Staging, combine, is_aligned
-from vknorm._planning.tiling import choose_tiling
-from vknorm._view import Shape, View, is_broadcast
 
 
-def plan_normalize(builder: Builder, problem: Normalize) -> None:
-    problem = _residual_as_pre_bias(builder, problem)
+@dataclass(frozen=True)
+class Normalize:
+    x: View
+    y: View
+    roles: str
+    norm: str  # this and the activation are names from shaders/codes.glsl
+    activation: str
+    weight: View | None = None
+    bias: View | None = None
+    pre_bias: View | None = None
+    residual: View | None = None
+    sum: View | None = None
+
+    def plan(self, builder: Builder) -> None:
+        _normalize(builder, _residual_as_pre_bias(builder, self))
+
+
+@dataclass(frozen=True)
+class Moments:
+    x: View
+    mean: View  # dense over the kept axes, in x's order; so is var
+    var: View
+    roles: str
+
+    def plan(self, builder: Builder) -> None:
+        axes = Axes(builder, self.x, self.roles, {})
+        x = Staging(builder, axes.order).readable(self.x)
+        _reduce(
+            builder, Work(axes.grouping, {"x": x}, moments=present(mean=self.mean, var=self.var))
+        )
+
+
+@dataclass(frozen=True)
+class ScaleShift:
+    x: View
+    y: View
+    roles: str
+    activation: str
+    weight: View | None = None
+    bias: View | None = None
+    mean: View | None = None
+    var: View | None = None
+
+    def plan(self, builder: Builder) -> None:
+        values = present(weight=self.weight, bias=self.bias, mean=self.mean, var=self.var)
+        axes = Axes(builder, self.x, self.roles, values)
+        staging = Staging(builder, axes.order)
+        x = staging.readable(self.x)
+        values = {name: axes.per_channel(view) for name, view in values.items()}
+        tensors = {"x": x, "y": staging.writable(self.y, [x], values.values())}
+        work = Work(axes.grouping, tensors, values, activation=self.activation)
+        lines = rows.Rows.elementwise(builder.target, work)
+        rows.scale_shift(builder, lines, rows.choose_elementwise(lines))
+        staging.finish()
+
+
+def _normalize(builder: Builder, problem: Normalize) -> None:
     values = present(weight=problem.weight, bias=problem.bias, pre_bias=problem.pre_bias)
     axes = Axes(builder, problem.x, problem.roles, values)
     staging = Staging(builder, axes.order)
@@ -38,47 +102,17 @@ def plan_normalize(builder: Builder, problem: Normalize) -> None:
     values = {name: axes.per_channel(view) for name, view in values.items()}
     for name, view in outputs.items():
         outputs[name] = staging.writable(view, inputs.values(), values.values())
-    work = Work(
-        axes.grouping,
-        inputs | outputs,
-        values,
-        problem.norm,
-        problem.eps,
-        problem.activation,
-        period,
-    )
+    work = Work(axes.grouping, inputs | outputs, values, problem.norm, problem.activation, period)
     _reduce(builder, work)
     staging.finish()
 
 
-def plan_moments(builder: Builder, problem: Moments) -> None:
-    axes = Axes(builder, problem.x, problem.roles, {})
-    x = Staging(builder, axes.order).readable(problem.x)
-    _reduce(
-        builder, Work(axes.grouping, {"x": x}, moments=present(mean=problem.mean, var=problem.var))
-    )
-
-
-def plan_scale_shift(builder: Builder, problem: ScaleShift) -> None:
-    values = present(
-        weight=problem.weight, bias=problem.bias, pre_bias=problem.mean, var=problem.var
-    )
-    axes = Axes(builder, problem.x, problem.roles, values)
-    staging = Staging(builder, axes.order)
-    x = staging.readable(problem.x)
-    values = {name: axes.per_channel(view) for name, view in values.items()}
-    tensors = {"x": x, "y": staging.writable(problem.y, [x], values.values())}
-    work = Work(axes.grouping, tensors, values, eps=problem.eps, activation=problem.activation)
-    rows.scale_shift(builder, work)
-    staging.finish()
-
-
 def _reduce(builder: Builder, work: Work) -> None:
-    tiling = choose_tiling(builder.target, work) if work.grouping.height > 1 else None
-    if tiling:
-        columns.plan(builder, work, tiling)
+    if work.grouping.height > 1 and (tiled := columns.choose(builder.target, work)):
+        columns.emit(builder, work, tiled)
     else:
-        rows.plan(builder, work)
+        groups = rows.Rows.of_groups(builder.target, work)
+        rows.emit(builder, groups, rows.choose(groups))
 
 
 def _residual_as_pre_bias(builder: Builder, problem: Normalize) -> Normalize:

@@ -1,8 +1,11 @@
 """A plan: the dispatches that solve one problem on one target."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from vknorm._shaders.layout import packed
+from vknorm._shaders.shader import Shader
 
 # The most that Vulkan may ask of a binding's offset.
 ALIGNMENT = 256
@@ -18,16 +21,34 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Dispatch:
-    shader: str
+    shader: Shader
     constants: Mapping[str, int | str]
-    push: Mapping[str, float]
-    ranges: tuple[Range, ...]  # by binding
-    workgroups: int
-    barrier: bool  # whether it waits for the dispatches before it
+    push: Mapping[str, Any]  # the members that it leaves out are among a call's scalars
+    ranges: tuple[Range, ...]  # for each of the shader's bindings
+    grid: tuple[int, int, int]
     work: int  # roughly the bytes that it moves, to keep submissions short
+
+    def values(self, scalars: Mapping[str, float]) -> dict[str, Any]:
+        """All its push constants."""
+        members = self.shader.interface.push.members
+        return {name: scalars[name] for name, _, _ in members if name in scalars} | dict(self.push)
+
+    def push_bytes(self, scalars: Mapping[str, float]) -> bytes:
+        # Shaders count in unsigned words, in which a step back wraps round.
+        values = {
+            name: value + (1 << 32) if type(value) is int and value < 0 else value
+            for name, value in self.values(scalars).items()
+        }
+        return packed(self.shader.interface.push, values, f"the push block of {self.shader.name}")
 
 
 @dataclass(frozen=True)
 class Plan:
     dispatches: tuple[Dispatch, ...] = ()
     scratch: tuple[int, ...] = ()  # sizes in bytes of the slots that follow the operands'
+
+    def moved(self, slots: Sequence[int], scalars: Mapping[str, float]) -> Iterator[Dispatch]:
+        """The dispatches of one call, with slot i's ranges in `slots[i]`."""
+        for dispatch in self.dispatches:
+            ranges = tuple(part._replace(slot=slots[part.slot]) for part in dispatch.ranges)
+            yield replace(dispatch, ranges=ranges, push=dispatch.values(scalars))

@@ -3,24 +3,18 @@
 Each has the limits that a modest member of its family reports.
 """
 
-from vknorm._planning.target import Target
+from typing import Any
+
+from vknorm._planning.target import LIMITS, Target
 
 _KIB, _MIB = 1 << 10, 1 << 20
 _WHOLE_RANGE = (1 << 32) - 1
 
 
-def _limits(
-    invocations: int, workgroups: int, shared: int, bindings: int, binding: int, subgroups: bool
-) -> Target:
-    return Target(
-        max_invocations=invocations,
-        max_workgroups=workgroups,
-        max_shared_bytes=shared,
-        max_bindings=bindings,
-        max_binding_bytes=binding,
-        subgroups=subgroups,
-        truncates_halves=False,
-    )
+def _limits(*limits: int, subgroups: bool) -> Target:
+    """Invocations, workgroups, shared bytes, bindings, and bytes in one."""
+    named: dict[str, Any] = dict(zip(LIMITS, limits, strict=True))
+    return Target(**named, subgroups=subgroups, truncates_halves=False)
 
 
 PROFILES = {

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
+from vknorm._core.view import Shape, View, coalesce
 from vknorm._planning.builder import QUAD, Builder, Pass, ceil_div
 from vknorm._planning.plan import ALIGNMENT, Range
-from vknorm._planning.problems import Copy
-from vknorm._view import Shape, View, coalesce
 
 _AXES = 4  # that the combine pass has
 
@@ -15,11 +15,15 @@ def is_aligned(view: View) -> bool:
     return view.offset * view.itemsize % QUAD == 0
 
 
-def plan_copy(builder: Builder, problem: Copy) -> None:
-    staging = Staging(builder, problem.y.order)
-    overlap = problem.y.overlaps(problem.x)
-    combine(builder, staging.temporary(problem.y) if overlap else problem.y, problem.x)
-    staging.finish()
+@dataclass(frozen=True)
+class Copy:
+    x: View
+    y: View
+
+    def plan(self, builder: Builder) -> None:
+        staging = Staging(builder, self.y.order)
+        combine(builder, staging.temporary(self.y) if self.y.overlaps(self.x) else self.y, self.x)
+        staging.finish()
 
 
 def combine(builder: Builder, y: View, *terms: View) -> None:
@@ -65,10 +69,12 @@ def _launch(builder: Builder, views: Sequence[View]) -> None:
     shape = (1,) * (_AXES - len(views[0].shape)) + views[0].shape
     operands = {name: view.broadcast(shape) for name, view in zip("yabc", views, strict=False)}
     push = {f"length_{axis}": shape[axis] for axis in range(1, _AXES)}
-    for name, view in operands.items():
-        push |= {f"{name}_{axis}": stride for axis, stride in enumerate(view.strides)}
+    for name in "yabc":
+        strides = operands[name].strides if name in operands else (0,) * _AXES
+        push |= {f"{name}_{axis}": stride for axis, stride in enumerate(strides)}
     extents = {name: view.extent for name, view in operands.items()}
-    work = Pass("combine", {}, push, operands, lambda *_: extents, builder.target.workgroup())
+    shader, workgroup = builder.shaders["combine"], builder.target.workgroup()
+    work = Pass(shader, {}, push, operands, lambda *_: extents, workgroup)
     builder.launch(work, math.prod(shape[:-1]) * ceil_div(shape[-1], 2))
 
 

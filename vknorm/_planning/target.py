@@ -3,6 +3,19 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from vknorm._planning.rules import DISCRETE, MODEST, Rules
+from vknorm._shaders.library import Library
+
+# The most that a `full` variant binds. A device with fewer gets the `lean` ones.
+FULL_BINDINGS = 8
+LIMITS = (
+    "max_invocations",
+    "max_workgroups",
+    "max_shared_bytes",
+    "max_bindings",
+    "max_binding_bytes",
+)
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -44,6 +57,11 @@ class Target:
     cores: int = 8
     int64: bool = False  # whether 64-bit loads are allowed, and quicker
     tuning: Tuning = field(default_factory=Tuning)
+    shaders: Library | None = None  # instead of the package's own
+
+    @property
+    def rules(self) -> Rules:
+        return DISCRETE if self.kind == "discrete" else MODEST
 
     @property
     def serial(self) -> bool:
@@ -52,12 +70,11 @@ class Target:
     @property
     def lean(self) -> bool:
         """Whether shaders must do with four bindings."""
-        return self.max_bindings < 8
+        return self.max_bindings < FULL_BINDINGS
 
     @property
     def submission_bytes(self) -> int:
-        """Traffic for one submission: tens of milliseconds on a slow device of this kind."""
-        return (4 << 30) if self.kind == "discrete" else (512 << 20)
+        return self.rules.submission_bytes
 
     @property
     def span_bytes(self) -> int:
@@ -72,34 +89,24 @@ class Target:
     @property
     def register_elements(self) -> int:
         """The longest row that a workgroup holds in registers."""
-        return self.largest_workgroup() * (40 if self.kind == "discrete" else 32)
+        return self.largest_workgroup() * self.rules.row_held
 
     def is_large(self, nbytes: int) -> bool:
-        """Whether a pass over that many bytes takes much longer than a dispatch does."""
-        return nbytes > self.cores * (256 << 10)
+        return nbytes > self.cores * self.rules.large_bytes
 
     def largest_workgroup(self, shared_per_invocation: int = 16) -> int:
-        """A power of two. Beyond 256, small GPUs run out of registers."""
-        most = 1024 if self.kind == "discrete" else 256
-        most = min(most, self.max_invocations, self.max_shared_bytes // shared_per_invocation)
-        return 1 << most.bit_length() - 1
+        """A power of two."""
+        most = min(self.max_invocations, self.max_shared_bytes // shared_per_invocation)
+        return min(1 << most.bit_length() - 1, self.rules.largest_workgroup)
 
     def workgroup(self, shared_per_invocation: int = 16) -> int:
         """The workgroup size for passes that leave the choice free."""
-        # Software drivers spread workgroups over threads, so they want many.
-        wanted = 16 if self.serial else 256
+        wanted = self.rules.serial_workgroup if self.serial else self.rules.workgroup
         return min(wanted, self.largest_workgroup(shared_per_invocation))
 
     def capped(self, profile: "Target") -> "Target":
         """Hold this target to a profile's limits."""
-        return replace(
-            self,
-            max_invocations=min(self.max_invocations, profile.max_invocations),
-            max_workgroups=min(self.max_workgroups, profile.max_workgroups),
-            max_shared_bytes=min(self.max_shared_bytes, profile.max_shared_bytes),
-            max_bindings=min(self.max_bindings, profile.max_bindings),
-            max_binding_bytes=min(self.max_binding_bytes, profile.max_binding_bytes),
-            subgroups=self.subgroups and profile.subgroups,
-            int64=self.int64 and profile.int64,
-            truncates_halves=self.truncates_halves or profile.truncates_halves,
-        )
+        names = (*LIMITS, "subgroups", "int64")
+        lower = {name: min(getattr(self, name), getattr(profile, name)) for name in names}
+        careful = self.truncates_halves or profile.truncates_halves
+        return replace(self, **lower, truncates_halves=careful)

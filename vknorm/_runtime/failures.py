@@ -1,7 +1,7 @@
 """Vulkan's result codes, as vknorm's errors."""
 
-from vknorm import _native
-from vknorm._errors import DeviceLostError, Error, OutOfMemoryError
+from vknorm._core.errors import DeviceLostError, Error, OutOfMemoryError
+from vknorm._runtime import _native
 
 # Out of host memory, out of device memory, failed to map, too many objects, out of pool memory
 _OUT_OF_MEMORY = (-1, -2, -5, -10, -1000069000)

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vknorm import _native
-from vknorm._errors import Error, NoDeviceError
+from vknorm._core.errors import Error, NoDeviceError
+from vknorm._runtime import _native
 
 _MANIFEST = "vk_swiftshader_icd.json"
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm import _native
-from vknorm._runtime import failures
+from vknorm._runtime import _native, failures
 from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.pool import size_class
 

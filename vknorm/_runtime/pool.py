@@ -5,9 +5,8 @@ from __future__ import annotations
 import gc
 from collections import Counter, defaultdict
 
-from vknorm import _native
-from vknorm._errors import OutOfMemoryError, size_text
-from vknorm._runtime import failures
+from vknorm._core.errors import OutOfMemoryError, size_text
+from vknorm._runtime import _native, failures
 from vknorm._runtime.hardware import GRAIN, HOST_COHERENT, Hardware, MemoryType
 from vknorm._runtime.stream import Stream
 

@@ -2,42 +2,63 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import threading
 import traceback
 import weakref
-from types import TracebackType
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
 
-from vknorm import _native
-from vknorm._errors import Error
-from vknorm._runtime import failures, loader
+from vknorm._core.errors import Error
+from vknorm._runtime import _native, failures, loader
 from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.pages import Importer, ResultPool
 from vknorm._runtime.pipelines import Pipelines
 from vknorm._runtime.pool import Pool
-from vknorm._runtime.stream import Stream
+from vknorm._runtime.stream import Program, Stream
 
 _WANTED_EXTENSIONS = ("VK_KHR_portability_subset", "VK_EXT_external_memory_host")
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+live_objects = _native.live_objects
 _sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 _exiting_thread: int | None = None
 
 
-class Session:
-    """All use goes inside `with session.lock, session:`, which refuses a closed, lost or forked
-    session and translates the driver's errors. The lock is taken directly, because a Ctrl-C
-    between its acquisition and the return of a Python `__enter__` would leave it held.
+def in_session(method: _Method) -> _Method:
+    """Run a method of an object that has a `session` under that session's lock.
+
+    This refuses a closed, lost or forked session, and translates the driver's errors. It is no
+    context manager, since a Ctrl-C just before a Python `__enter__` returns leaves its lock held.
     """
+
+    @functools.wraps(method)
+    def guarded(self: Any, *arguments: Any) -> Any:
+        session = self.session
+        with session.lock:
+            if session.closed:
+                session.refuse()
+            try:
+                return method(self, *arguments)
+            except Exception as error:
+                session.blame(error)
+                raise
+
+    return cast(_Method, guarded)
+
+
+class Session:
+    """All use goes through `in_session`."""
 
     def __init__(self, hardware: Hardware, submission_work: int, staged: bool = False) -> None:
         _stop_if_exiting()
         self.hardware = hardware
         self.unified = hardware.unified and not staged
         self.closed = self.lost = False
-        # Others' collections of programs, by owner. Closing empties them, to free the pipelines.
-        self.dependents: weakref.WeakKeyDictionary[object, list[Any] | dict[Any, Any]]
-        self.dependents = weakref.WeakKeyDictionary()
+        # Closing empties them, to free their pipelines.
+        self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.lock = threading.RLock()
         extensions = [name for name in _WANTED_EXTENSIONS if name in hardware.extensions]
         if not hardware.import_alignment:
@@ -53,7 +74,7 @@ class Session:
         software = hardware.kind == "cpu"
         # Polling would take a core from a software driver.
         self.stream = Stream(context, submission_work, spin=not software)
-        self.pipelines = Pipelines(context, submission_work, freeze="SwiftShader" in hardware.name)
+        self.pipelines = Pipelines(context, freeze="SwiftShader" in hardware.name)
         self.importer = Importer(context, hardware)
         self.results = ResultPool(self.importer)
         self.host_pool = Pool(context, self.stream, hardware, hardware.host_memory(allowed), True)
@@ -66,11 +87,7 @@ class Session:
         _sessions.add(self)
         _stop_if_exiting()
 
-    def __enter__(self) -> None:
-        if self.closed:
-            self._refuse()
-
-    def _refuse(self) -> NoReturn:
+    def refuse(self) -> NoReturn:
         loader.check_not_forked()
         _stop_if_exiting()
         if self.lost:
@@ -79,13 +96,10 @@ class Session:
             f"this Device ({self.hardware.name}) was closed, and its arrays with it"
         ) from None
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        if error is None:
-            return
-        if self.closed and isinstance(error, Exception):  # by a signal handler or a finalizer
-            self._refuse()
+    def blame(self, error: Exception) -> None:
+        """Raise vknorm's own error, if the device is behind this one."""
+        if self.closed:  # by a signal handler or a finalizer
+            self.refuse()
         if isinstance(error, _native.VulkanError):
             if error.args[0] == failures.DEVICE_LOST or self.stream.broken:
                 self.lost = True
@@ -105,8 +119,8 @@ class Session:
                 with contextlib.suppress(_native.VulkanError):
                     self.stream.wait(self.stream.queue.submitted)
             self.closed = True
-            for programs in list(self.dependents.values()):
-                programs.clear()
+            for program in list(self.programs):
+                program.parts.clear()
             self._when_dropped.detach()
             for pool in (self.results, self.pool, self.host_pool):
                 pool.close()

@@ -1,9 +1,8 @@
 """The device's queue: when to submit, and how to wait."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from vknorm import _native
+from vknorm._runtime import _native
 
 # Commands in one submission, and submissions in flight: they bound what queued work holds.
 _MOST_COMMANDS = 512
@@ -23,6 +22,23 @@ class Part(NamedTuple):
     work: int
 
 
+class Program:
+    """Dispatches, cut into parts that each fit a submission."""
+
+    def __init__(self, submission_work: int) -> None:
+        self.parts: list[Part] = []
+        self._budget = submission_work
+
+    def part_for(self, work: int) -> _native.Program:
+        """Return the part that takes the next dispatch."""
+        last = self.parts[-1] if self.parts else None
+        if last and last.work + work <= self._budget and last.commands < _MOST_COMMANDS // 2:
+            self.parts[-1] = Part(last.program, last.commands + 1, last.work + work)
+        else:
+            self.parts.append(Part(_native.Program(), 1, work))
+        return self.parts[-1].program
+
+
 class Stream:
     """Work is recorded at once, and submitted when a submission is full or someone waits."""
 
@@ -34,21 +50,22 @@ class Stream:
         self._commands = self._work = 0
         self._may_be_ahead = False
 
-    def run(self, parts: Sequence[Part], spans: list[_native.Span | None]) -> None:
+    def run(self, program: Program, spans: list[_native.Span | None], push: bytes) -> None:
+        """`push` has the push constants of all the dispatches, one block after another."""
         # Only the first part may wait: a Ctrl-C there must not leave a tensor half rewritten.
         may_wait = True
-        for program, commands, work in parts:
+        for part, commands, work in program.parts:
             self._make_room(commands, work, may_wait)
-            self.queue.run(program, spans)
+            self.queue.run(part, spans, push)
             may_wait = False
 
-    def copy(self, source: _native.Span, target: _native.Span, size: int, barrier: bool) -> None:
+    def copy(self, source: _native.Span, target: _native.Span, size: int) -> None:
         """Copy in pieces that each fit a submission."""
         most = self._budget // _TRANSFER_COST
         for start in range(0, size, most):
             piece = min(size - start, most)
             self._make_room(1, piece * _TRANSFER_COST, may_wait=not start)
-            self.queue.copy(source, target, piece, barrier and not start, start)
+            self.queue.copy(source, target, piece, start)
 
     def _make_room(self, commands: int, work: int, may_wait: bool = True) -> None:
         if self._commands + commands > _MOST_COMMANDS or self._work + work > self._budget:

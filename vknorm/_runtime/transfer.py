@@ -3,31 +3,15 @@
 Each is made in two steps, so that a call reserves all its memory before it copies anything.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm import _native
+from vknorm._core.host import Placement
+from vknorm._runtime import _native
 from vknorm._runtime.pages import LARGE
-
-if TYPE_CHECKING:
-    from vknorm._runtime.session import Session
-
-
-class Placement(NamedTuple):
-    """How a dense array lies in a buffer, in bytes."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int
-    strides: tuple[int, ...]
-    size: int
-
-    def over(self, memory: Any) -> NDArray[Any]:
-        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+from vknorm._runtime.session import Session
 
 
 class Upload:
@@ -51,8 +35,7 @@ class Upload:
         self.loan = self._mapped if session.unified else session.pool.take(placement.size)
         self.span = self.loan.item.span if self.loan else self._source
 
-    def send(self, barrier: bool = True) -> None:
-        """`barrier` may be False if another upload of the same call came just before."""
+    def send(self) -> None:
         session = self._session
         if self._mapped:
             block = self._mapped.item
@@ -60,7 +43,7 @@ class Upload:
             if not session.host_pool.coherent:
                 session.context.flush(block.span, block.size)
         if self.span is not self._source:
-            session.stream.copy(self._source, self.span, self._placement.size, barrier)
+            session.stream.copy(self._source, self.span, self._placement.size)
 
 
 class Download:
@@ -87,7 +70,7 @@ class Download:
 
     def request(self) -> None:
         if self.span is not self._target:
-            self._session.stream.copy(self.span, self._target, self._placement.size, True)
+            self._session.stream.copy(self.span, self._target, self._placement.size)
 
     def collect(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Return the array, once the device has been waited for."""

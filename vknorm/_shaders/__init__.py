@@ -1,1 +1,1 @@
-"""Compiling the GLSL, and reading what the compiled modules declare. No Vulkan here."""
+"""Shaders: compiling GLSL, and reading what a module declares. No Vulkan here."""

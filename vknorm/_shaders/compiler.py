@@ -22,7 +22,7 @@ class CompileError(Exception):
 
 def digest(source: Path) -> str:
     """Fingerprint everything in `source` that affects the compiled modules."""
-    files = sorted([*source.glob("*.comp"), *source.glob("*.glsl"), source / TABLE])
+    files = sorted([*source.rglob("*.comp"), *source.rglob("*.glsl"), source / TABLE])
     content = b"\0".join(path.name.encode() + path.read_bytes() for path in files)
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -47,13 +47,13 @@ def compile_variant(source: Path, name: str, target: Path) -> Path:
     """Compile one variant, such as row_norm.shared.lean, into the folder `target`."""
     glslang, environment = _find_glslang()
     shader, *choices = name.split(".")
-    if not (source / f"{shader}.comp").is_file():
+    if not (path := next(source.rglob(f"{shader}.comp"), None)):
         raise CompileError(f"{TABLE} lists {shader}, but {source} has no {shader}.comp")
     macros = [f"-D{choice.upper()}" for choice in choices]
     # Subgroups need SPIR-V 1.3; everything else stays within 1.0.
     vulkan = "vulkan1.1" if "subgroup" in choices else "vulkan1.0"
     module = target / f"{name}.spv"
-    files = [str(source / f"{shader}.comp"), "-o", str(module)]
+    files = [f"-I{source}", str(path), "-o", str(module)]
     command = [glslang, "--quiet", "--target-env", vulkan, *macros, *files]
     done = subprocess.run(command, capture_output=True, env=environment, check=False)
     if done.returncode:

@@ -1,57 +1,19 @@
 """Find the compiled shaders: those that were built with the package, or an edited copy."""
 
-import contextlib
 import functools
 import json
 import os
 import shutil
-import struct
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import vknorm
-from vknorm._errors import Error
-from vknorm._shaders import compiler, spirv
+from vknorm._core.errors import Error
+from vknorm._shaders import compiler
+from vknorm._shaders.shader import Shader
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-
-
-@dataclass(frozen=True)
-class Shader:
-    """One compiled variant."""
-
-    name: str
-    code: bytes
-    interface: spirv.Interface
-    codes: Mapping[str, int]
-
-    @property
-    def binding_count(self) -> int:
-        return max(self.interface.bindings.values()) + 1
-
-    def constant_words(self, values: Mapping[str, int | str]) -> tuple[int, ...]:
-        """Order specialization constants by id. A string is a name from codes.glsl."""
-        declared = self.interface.constants
-        words = [0] * (max(index for index, _ in declared.values()) + 1)
-        for index, default in declared.values():
-            words[index] = default
-        for name, value in values.items():
-            words[declared[name][0]] = self.codes[value] if isinstance(value, str) else int(value)
-        return tuple(words)
-
-    def push_words(self, values: Mapping[str, float]) -> list[int]:
-        """Lay out push constants. Integers wrap at 32 bits; members left out are 0."""
-        return [
-            _float_bits(values.get(name, 0)) if is_float else int(values.get(name, 0)) % (1 << 32)
-            for name, is_float in self.interface.push.items()
-        ]
-
-
-def _float_bits(value: float) -> int:
-    return int.from_bytes(struct.pack("<f", value), "little")
 
 
 class Library:
@@ -73,8 +35,7 @@ class Library:
         if name not in self._loaded:
             if name not in self.names:
                 raise Error(f"{compiler.TABLE} does not list the shader variant {name}")
-            code = self._read(name)
-            self._loaded[name] = Shader(name, code, spirv.reflect(code), self._codes)
+            self._loaded[name] = Shader(self._read(name), name, self._codes)
         return self._loaded[name]
 
     def _read(self, name: str) -> bytes:
@@ -87,21 +48,7 @@ class Library:
         return self
 
 
-_substitutes: list[Library] = []
-
-
-@contextlib.contextmanager
-def using(shaders: Library) -> Iterator[None]:
-    """Substitute `shaders` throughout the process. Devices keep their pipelines, so use one that
-    is opened and closed within the block.
-    """
-    _substitutes.append(shaders)
-    try:
-        yield
-    finally:
-        _substitutes.pop()
-
-
+@functools.cache
 def library() -> Library:
     """Return the shaders of this process.
 
@@ -109,14 +56,9 @@ def library() -> Library:
     package runs from, else the ones built into it. Sources that differ from the built ones are
     compiled here, so an edit needs no other step.
     """
-    return _substitutes[-1] if _substitutes else _own_library()
-
-
-@functools.cache
-def _own_library() -> Library:
     if named := os.environ.get("VKNORM_SHADERS"):
         return compile_edited(Path(named))
-    folders = (Path(path, "_spirv") for path in vknorm.__path__)
+    folders = (Path(path, "_spirv") for path in sys.modules["vknorm"].__path__)
     built = next((Library(path) for path in folders if (path / compiler.INDEX).exists()), None)
     source = _CHECKOUT / "shaders"
     if (source / compiler.TABLE).exists() and (_CHECKOUT / "pyproject.toml").exists():

@@ -1,18 +1,23 @@
-"""Read a SPIR-V module's interface, and bake specialization constants into a module."""
+"""SPIR-V as a list of instructions, and baking specialization constants into it."""
 
 import operator
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 
-_HEADER_WORDS = 5
-# Opcodes, decorations and storage classes, from the SPIR-V specification.
-_NAME, _MEMBER_NAME, _TYPE_BOOL, _TYPE_FLOAT, _TYPE_STRUCT, _TYPE_POINTER = 5, 6, 20, 22, 30, 32
-_TRUE, _FALSE, _CONSTANT, _COMPOSITE = 41, 42, 43, 44
-_SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT, _SPEC_COMPOSITE, _SPEC_OP = 48, 49, 50, 51, 52
-_FUNCTION, _VARIABLE, _DECORATE = 54, 59, 71
-_SPEC_ID, _BINDING = 1, 33
-_PUSH_CONSTANT = 9
+from vknorm._core.errors import ShaderError
+
+MAGIC, HEADER_WORDS = b"\x03\x02\x23\x07", 5
+# The numbers in this folder are those of the SPIR-V specification.
+Op = SimpleNamespace(
+    NAME=5, MEMBER_NAME=6, CAPABILITY=17, BOOL=20, INT=21, FLOAT=22, VECTOR=23, MATRIX=24, ARRAY=28,
+    RUNTIME_ARRAY=29, STRUCT=30, POINTER=32, TRUE=41, FALSE=42, CONSTANT=43, COMPOSITE=44,
+    SPEC_TRUE=48, SPEC_FALSE=49, SPEC_CONSTANT=50, SPEC_COMPOSITE=51, SPEC_OP=52, FUNCTION=54,
+    VARIABLE=59, DECORATE=71, MEMBER_DECORATE=72,
+)  # fmt: skip
+SPEC_ID = 1
+
+Instruction = tuple[int, Sequence[int]]  # opcode, operands
 
 # The operations that GLSL constant expressions over uint and bool compile to.
 _FOLD: dict[int, Callable[..., int]] = {
@@ -36,94 +41,52 @@ _FOLD: dict[int, Callable[..., int]] = {
 }
 
 
-@dataclass(frozen=True)
-class Interface:
-    """What a module declares, by the names in its source."""
-
-    bindings: dict[str, int]  # operand -> binding; operands may share one
-    constants: dict[str, tuple[int, int]]  # name -> (constant id, default)
-    push: dict[str, bool]  # 32-bit scalar members in order -> whether it is a float
-
-
-def _instructions(words: Sequence[int]) -> Iterator[tuple[int, int, Sequence[int]]]:
-    """Yield (position, opcode, operands) for the declarations, and last the first function."""
-    at, opcode = _HEADER_WORDS, 0
-    while opcode != _FUNCTION:
-        count, opcode = divmod(words[at], 1 << 16)
-        yield at, opcode, words[at + 1 : at + count]
-        at += count
+def parse(code: bytes) -> tuple[list[Instruction], list[Instruction]]:
+    """Return the declarations, and the instructions of the functions."""
+    if code[:4] != MAGIC or len(code) % 4:
+        raise ShaderError("these bytes are not SPIR-V")
+    words, at = array("I", code).tolist(), HEADER_WORDS
+    found: list[Instruction] = []
+    while at < len(words):
+        end = at + (words[at] >> 16)
+        if not at < end <= len(words):
+            raise ShaderError(f"this SPIR-V is truncated or damaged at word {at}")
+        found.append((words[at] & 0xFFFF, words[at + 1 : end]))
+        at = end
+    first = next((i for i, (opcode, _) in enumerate(found) if opcode == Op.FUNCTION), len(found))
+    return found[:first], found[first:]
 
 
-def _text(words: Sequence[int]) -> str:
+def text(words: Sequence[int]) -> str:
     return array("I", words).tobytes().partition(b"\0")[0].decode()
 
 
-def reflect(code: bytes) -> Interface:
-    """Find a module's operands, constants and push constants.
-
-    A buffer whose member is called `weight_words` is a view of the operand `weight`.
-    """
-    names: dict[int, str] = {}
-    members: dict[int, list[str]] = {}
-    decorations: dict[tuple[int, int], int] = {}
-    types: dict[int, Sequence[int]] = {}
-    floats: set[int] = set()
-    interface = Interface({}, {}, {})
-    for _, opcode, args in _instructions(array("I", code)):
-        if opcode == _NAME:
-            names[args[0]] = _text(args[1:])
-        elif opcode == _MEMBER_NAME:
-            members.setdefault(args[0], []).append(_text(args[2:]))
-        elif opcode == _DECORATE and args[1] in (_SPEC_ID, _BINDING):
-            decorations[args[0], args[1]] = args[2]
-        elif opcode == _TYPE_FLOAT:
-            floats.add(args[0])
-        elif opcode in (_TYPE_STRUCT, _TYPE_POINTER):
-            types[args[0]] = args[1:]
-        elif opcode in (_SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT) and args[1] in names:
-            default = args[2] if opcode == _SPEC_CONSTANT else int(opcode == _SPEC_TRUE)
-            interface.constants[names[args[1]]] = decorations[args[1], _SPEC_ID], default
-        elif opcode == _VARIABLE:
-            block = types[args[0]][1]
-            if args[2] == _PUSH_CONSTANT:
-                kinds = (member in floats for member in types[block])
-                interface.push.update(zip(members[block], kinds, strict=True))
-            elif (args[1], _BINDING) in decorations:
-                operand = members[block][0].rpartition("_")[0]
-                interface.bindings[operand] = decorations[args[1], _BINDING]
-    return interface
-
-
-def freeze(code: bytes, constants: Sequence[int]) -> bytes:
-    """Turn specialization constants, and the expressions over them, into plain constants."""
-    words = array("I", code)
-    frozen = words[:_HEADER_WORDS]
+def freeze(code: bytes, constants: Mapping[int, int] | Sequence[int]) -> bytes:
+    """Turn specialization constants, given by id, and expressions over them into plain ones."""
+    frozen, rest = array("I"), 4 * HEADER_WORDS
     ids: dict[int, int] = {}
     values: dict[int, int] = {}
     boolean = None
-    for at, opcode, args in _instructions(words):
-        value = None
-        if opcode == _FUNCTION:
-            frozen += words[at:]
-            continue
-        if opcode == _DECORATE and args[1] == _SPEC_ID:
+    for opcode, args in parse(code)[0]:
+        value, rest = None, rest + 4 * (len(args) + 1)
+        if opcode == Op.DECORATE and args[1] == SPEC_ID:
             ids[args[0]] = args[2]
             continue
-        if opcode == _TYPE_BOOL:
+        if opcode == Op.BOOL:
             boolean = args[0]
-        elif opcode in (_TRUE, _FALSE, _CONSTANT):
-            values[args[1]] = args[2] if opcode == _CONSTANT else int(opcode == _TRUE)
-        elif opcode in (_SPEC_TRUE, _SPEC_FALSE, _SPEC_CONSTANT):
+        elif opcode in (Op.TRUE, Op.FALSE, Op.CONSTANT):
+            values[args[1]] = args[2] if opcode == Op.CONSTANT else int(opcode == Op.TRUE)
+        elif opcode in (Op.SPEC_TRUE, Op.SPEC_FALSE, Op.SPEC_CONSTANT):
             value = constants[ids[args[1]]]
-        elif opcode == _SPEC_OP and args[2] in _FOLD and all(a in values for a in args[3:]):
+        elif opcode == Op.SPEC_OP and args[2] in _FOLD and all(a in values for a in args[3:]):
             value = int(_FOLD[args[2]](*(values[a] for a in args[3:]))) % (1 << 32)
-        elif opcode == _SPEC_COMPOSITE and all(a in values for a in args[2:]):
-            opcode = _COMPOSITE
+        elif opcode == Op.SPEC_COMPOSITE and all(a in values for a in args[2:]):
+            opcode = Op.COMPOSITE
         if value is not None:
             values[args[1]] = value
             if args[0] == boolean:
-                opcode, args = _TRUE if value else _FALSE, args[:2]
+                opcode, args = Op.TRUE if value else Op.FALSE, args[:2]
             else:
-                opcode, args = _CONSTANT, [*args[:2], value]
+                opcode, args = Op.CONSTANT, [*args[:2], value]
         frozen.extend([(len(args) + 1) << 16 | opcode, *args])
-    return frozen.tobytes()
+    return code[: 4 * HEADER_WORDS] + frozen.tobytes() + code[rest:]

@@ -3,7 +3,7 @@
 Like `Backend`, this module itself can be handed to `onnx.backend.test.BackendTest`.
 """
 
-from vknorm._extras import require as _require
+from vknorm._core.extras import require as _require
 
 _require("onnx")
 

@@ -8,7 +8,8 @@ import onnx
 from onnx.backend import base
 
 import vknorm
-from vknorm._device import Device, DeviceLike, resolve, select
+from vknorm import Device
+from vknorm._api.internal import DeviceLike, resolve, select
 from vknorm.onnx._nodes import Node, Value, attributes_of, domain_of, refuse_others, to_device
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx.reference.op_run import OpRun
 
-from vknorm._device import DeviceLike, resolve
+from vknorm._api.internal import DeviceLike, resolve
 from vknorm.onnx._nodes import Node, to_device
 from vknorm.onnx._operators import OPERATORS
 

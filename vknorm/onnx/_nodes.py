@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 
 import vknorm
-from vknorm._host import DTYPES, host_array, stored_dtype
+from vknorm._core.host import DTYPES, host_array, stored_dtype
 from vknorm.onnx._operators import OPERATORS, Context
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import vknorm
 from vknorm import Array
-from vknorm import _arguments as check
+from vknorm._core import arguments as check
 from vknorm.onnx._statistics import TINY, multiply_add, over_root, row_statistics
 
 MICROSOFT = "com.microsoft"

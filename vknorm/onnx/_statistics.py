@@ -20,7 +20,7 @@ def multiply_add(a: Array, b: Array | float, c: Array | float | None = None) -> 
         return np.full(a.shape, value, np.float32) if isinstance(value, float) else value
 
     result = vknorm.empty(a.shape, device=a.device)
-    vknorm.scale_shift(a[None], spread(b), spread(c), out=result[None])  # type: ignore[arg-type]
+    vknorm.scale_shift(a[None], spread(b), spread(c), out=result[None])
     return result
 
 

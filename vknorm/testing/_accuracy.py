@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vknorm import reference
+from vknorm._api.internal import OPERATIONS
 
 _Floats = NDArray[np.float64]
 _Arguments = dict[str, Any]
@@ -21,8 +22,6 @@ _CANCELLATION = 2.4e-7  # two units in float32's last place
 _VARIANCE = 2e-5
 _CONSTANT_GROUP = 1e-6
 
-_TENSORS = ("x", "residual", "pre_bias", "weight", "bias", "mean", "var", "scale", "shift")
-_PAIRS = {"moments": ("mean", "var"), "coefficients": ("scale", "shift")}
 _CHUNK = 1 << 15  # elements compared at a time, so that the temporaries stay small
 
 
@@ -144,16 +143,17 @@ def worst_error(
 ) -> WorstError:
     """Find the element that `assert_accurate` judges by; a wrong shape is an AssertionError."""
     name = _name(operation)
-    outputs = _PAIRS.get(name, ("result",))
-    if name in _PAIRS and not (isinstance(result, tuple | list) and len(result) == 2):
+    outputs = OPERATIONS[name].results
+    if len(outputs) == 1:
+        outputs, result = ("result",), (result,)
+    elif not (isinstance(result, tuple | list) and len(result) == 2):
         raise AssertionError(f"{name}: the result must be the pair ({', '.join(outputs)})")
-    results = result if name in _PAIRS else (result,)
 
     found = []
     with np.errstate(all="ignore"):
         arguments = _stored_arguments(name, args, kwargs)
         parts = zip(
-            outputs, results, _expected(name, arguments), _spoiled(name, arguments), strict=True
+            outputs, result, _expected(name, arguments), _spoiled(name, arguments), strict=True
         )
         for output, part, expected, spoiled in parts:
             got = np.asarray(part)
@@ -186,9 +186,9 @@ def _stored_arguments(name: str, args: tuple[Any, ...], kwargs: _Arguments) -> _
     call = inspect.signature(getattr(reference, name)).bind(*args, **kwargs)
     call.apply_defaults()
     return {
-        key: _stored(value) if key in _TENSORS and value is not None else value
+        key: _stored(value) if key in OPERATIONS[name].reads and value is not None else value
         for key, value in call.arguments.items()
-        if key not in ("out", "sum_out")
+        if key not in OPERATIONS[name].writes
     }
 
 
@@ -199,10 +199,10 @@ def _stored(value: ArrayLike) -> NDArray[Any]:
 
 def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
     """Return the exact value and the bound of each output."""
+    if name in ("group_norm", "instance_norm", "layer_norm"):
+        return (_expected_standardized(name, arguments),)
     exact = getattr(reference, name)(**arguments)
     match name:
-        case "group_norm" | "instance_norm" | "layer_norm":
-            return (_expected_standardized(name, arguments, exact),)
         case "batch_norm" | "scale_shift":
             # With nothing added or applied after it, the formula is the term itself:
             # x * scale, and -mean / sqrt(var + eps) at x = 0.
@@ -226,27 +226,25 @@ def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
     return (_Expected(exact),)
 
 
-def _expected_standardized(name: str, arguments: _Arguments, exact: _Floats) -> _Expected:
+def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
     """Return the bound of an operation that measures each group's mean and variance."""
+    s = np.empty(arguments["x"].shape)
+    exact = getattr(reference, name)(**arguments, sum_out=s)
     if exact.size == 0:
         return _Expected(exact)
     if name == "layer_norm":
-        axes, align = reference._trailing(exact.shape, arguments["normalized_shape"])
+        axes = tuple(range(-np.size(arguments["normalized_shape"]), 0))
     else:
-        channel = arguments["channel_axis"] % exact.ndim
-        axes = reference._spatial_axes(exact.ndim, channel)
-        align = reference._per_channel(exact.shape, channel)
-    s = reference._sum(
-        arguments["x"].astype(np.float64), arguments["residual"], arguments["pre_bias"], align
-    )
-    if name == "group_norm":
-        s, axes = reference._grouped(s, arguments["num_groups"], channel)
+        channel = arguments["channel_axis"] % s.ndim
+        groups = arguments.get("num_groups", s.shape[channel])
+        s = s.reshape(*s.shape[:channel], groups, -1, *s.shape[channel + 1 :])
+        axes = tuple(axis for axis in range(1, s.ndim) if axis != channel)
 
     mean, var = reference.moments(s, axes, keepdims=True)
     absolute = _CANCELLATION * np.abs(mean) / np.sqrt(var + arguments["eps"])
     constant = s.min(axes, keepdims=True) == s.max(axes, keepdims=True)
     at_most = np.where(constant & (arguments["activation"] is None), _CONSTANT_GROUP, math.inf)
-    if name == "group_norm":
+    if name != "layer_norm":
         absolute, at_most = (
             a.squeeze(channel + 1).repeat(s.shape[channel + 1], channel)
             for a in (absolute, at_most)
@@ -259,14 +257,14 @@ def _spoiled(name: str, arguments: _Arguments) -> tuple[ArrayLike, ...]:
     poisoned = {
         key: np.where(np.isinf(value), np.float32("nan"), value.astype(np.float32))
         for key, value in arguments.items()
-        if key in _TENSORS and value is not None and not np.isfinite(value).all()
+        if key in OPERATIONS[name].reads and value is not None and not np.isfinite(value).all()
     }
     if not poisoned:
-        return (False, False) if name in _PAIRS else (False,)
+        return (False,) * len(OPERATIONS[name].results)
     # NaN ** 0 is 1, which would hide the window.
     beta = {"beta": 1.0} if name == "local_response_norm" else {}
     reached = getattr(reference, name)(**{**arguments, **poisoned, **beta})
-    return tuple(np.isnan(part) for part in (reached if name in _PAIRS else (reached,)))
+    return tuple(np.isnan(part) for part in (reached if type(reached) is tuple else (reached,)))
 
 
 def _worst_element(

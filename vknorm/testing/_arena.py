@@ -8,12 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vknorm
-from vknorm._device import Device
-from vknorm._host import placement
-from vknorm._planning.builder import round_up
-from vknorm._planning.plan import ALIGNMENT, Plan, Range
-from vknorm._prepare import OUTPUTS, Call
-from vknorm._view import View
+from vknorm._api.internal import ALIGNMENT, Call, Plan, Range, engine_of, round_up, unwrapped
+from vknorm._core.host import placement
+from vknorm._core.view import View
 
 GUARD = 4 * ALIGNMENT  # bytes
 
@@ -25,13 +22,9 @@ Memory = NDArray[np.uint16]
 
 
 class Arena:
-    """`results` names the call's results, in their order."""
-
-    def __init__(self, call: Call, results: tuple[str, ...]) -> None:
+    def __init__(self, call: Call) -> None:
         self._call = call
-        self.outputs = dict(zip(results, call.results or [call.views["out"]], strict=True))
-        if "sum_out" in call.views:
-            self.outputs["sum_out"] = call.views["sum_out"]
+        self.outputs = {"result" if n == "out" else n: view for n, view in call.outputs.items()}
 
         buffers: dict[int, tuple[str, int]] = {}  # slot -> (name, bytes)
         for name, view in (*call.views.items(), *self.outputs.items()):
@@ -58,14 +51,14 @@ class Arena:
         for index, start in enumerate(self._starts.values()):
             memory[(start - GUARD) // 2 :] = poison + index % _POISONS
         for name, view in self._call.views.items():
-            if name not in OUTPUTS:
+            if name not in self._call.outputs:
                 self.array(memory, view)[...] = arguments[name]
         return memory
 
-    def run(self, device: Device, memory: Memory, overhang: int) -> Memory:
+    def run(self, device: vknorm.Device, memory: Memory, overhang: int) -> Memory:
         """Run the plan on a copy of `memory`, with each binding `overhang` bytes longer.
 
-        This goes round the engine, which would replace a faulty subgroup shader without a word.
+        Unlike a call, this never replaces a faulty subgroup shader with another.
         """
 
         def moved(part: Range) -> Range:
@@ -74,9 +67,8 @@ class Arena:
         dispatches = self._call.plan.dispatches
         plan = Plan(tuple(replace(d, ranges=tuple(map(moved, d.ranges))) for d in dispatches))
         array = vknorm.asarray(memory.view(np.float32), device=device)
-        session = array._engine.session
-        with session.lock, session:
-            session.stream.run(session.pipelines.load(plan), [array._span])
+        engine, (resident,) = engine_of(device), unwrapped([array])
+        engine.run(engine.load(Call(plan, self._call.scalars)), [resident.storage.span])
         return array.numpy().view(np.uint16)
 
     def stray_write(self, before: Memory, after: Memory) -> str | None:

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import vknorm
-from vknorm._device import Device
-from vknorm._shaders.library import library
-from vknorm.testing._case import Case
 from vknorm.testing._runner import Outcome, profile_of
+from vknorm.testing._trial import Trial
 
 FORMAT, VERSION = "vknorm-check", 1
 
@@ -23,13 +21,15 @@ _DEVICE = {"name": str, "driver": str}
 _CASE = {"name": str, "passed": bool, "error": (int, float, _NOTHING), "digest": (str, _NOTHING)}
 
 
-def make_report(device: Device, outcomes: Sequence[Outcome], left_out: Sequence[Case]) -> Report:
+def make_report(
+    device: vknorm.Device, shaders: str, outcomes: Sequence[Outcome], left_out: Sequence[Trial]
+) -> Report:
     info = device.info
     return {
         "format": FORMAT,
         "version": VERSION,
         "vknorm": vknorm.__version__,
-        "shaders": library().digest,
+        "shaders": shaders,
         "profile": profile_of(device),
         "device": {
             "name": info.name,

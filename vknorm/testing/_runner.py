@@ -3,25 +3,31 @@
 import hashlib
 import math
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from vknorm._device import Device, target_of
-from vknorm._planning.plan import Dispatch
-from vknorm._planning.profiles import PROFILES
-from vknorm._prepare import Call
-from vknorm._shaders.library import library
-from vknorm.testing._accuracy import _PAIRS, worst_error, worst_sum_error
+from vknorm import Device
+from vknorm._api.internal import (
+    OPERATIONS,
+    PROFILES,
+    Call,
+    Dispatch,
+    Library,
+    engine_of,
+    library,
+    target_of,
+)
+from vknorm.testing._accuracy import worst_error, worst_sum_error
 from vknorm.testing._arena import FINITE_POISON, GUARD, NAN_POISON, Arena, Memory
-from vknorm.testing._case import Case
+from vknorm.testing._trial import Trial
 
 
 @dataclass(frozen=True)
 class Outcome:
-    case: Case
+    case: Trial
     dispatches: tuple[Dispatch, ...] = ()
     problem: str | None = None  # None if it passed
     error: float = math.inf  # the worst error over its bound
@@ -30,18 +36,14 @@ class Outcome:
 
     @property
     def shaders(self) -> list[str]:
-        return list(dict.fromkeys(dispatch.shader for dispatch in self.dispatches))
+        return list(dict.fromkeys(dispatch.shader.name for dispatch in self.dispatches))
 
 
-def run(device: Device, cases: Iterable[Case]) -> Iterator[Outcome]:
-    """Run each case within `device`'s own limits. A failure is an outcome, never an exception."""
-    return (run_case(device, case) for case in cases)
-
-
-def run_case(device: Device, case: Case) -> Outcome:
-    outcome, shaders = Outcome(case), library()
+def run_trial(device: Device, case: Trial, shaders: Library | None = None) -> Outcome:
+    """Run within `device`'s own limits. A failure is an outcome, never an exception."""
+    outcome, shaders = Outcome(case), shaders or library()
     try:
-        call = case._prepare(device._live_engine().target)
+        call = case.prepare(replace(engine_of(device).target, shaders=shaders))
         outcome = replace(outcome, dispatches=call.plan.dispatches)
         outcome = _judge(device, call, outcome)
     except Exception as error:
@@ -56,7 +58,7 @@ def run_case(device: Device, case: Case) -> Outcome:
         command += ["--shaders", str(shaders.edited)]
     lines = [
         f"{case.name}: {outcome.problem}",
-        f"  call:   {case._call_text()}",
+        f"  call:   {case.call_text()}",
         *dict.fromkeys(f"  shader: {_dispatch_text(d)}" for d in outcome.dispatches),
         f"  repeat: {shlex.join([*command, case.name])}",
     ]
@@ -65,14 +67,14 @@ def run_case(device: Device, case: Case) -> Outcome:
 
 def profile_of(device: Device) -> str | None:
     """Name a profile that gives the device the limits it has, unless they are its own."""
-    own = target_of(device._hardware)
-    matches = (name for name, caps in PROFILES.items() if own.capped(caps) == device._target)
-    return None if device._target == own else next(matches, None)
+    own, held = target_of(engine_of(device).hardware), engine_of(device).first_target
+    matches = (name for name, caps in PROFILES.items() if own.capped(caps) == held)
+    return None if held == own else next(matches, None)
 
 
 def _dispatch_text(dispatch: Dispatch) -> str:
     constants = (f"{name}={value}" for name, value in sorted(dispatch.constants.items()))
-    return " ".join([dispatch.shader, *constants])
+    return " ".join([dispatch.shader.name, *constants])
 
 
 def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
@@ -80,13 +82,13 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     since many drivers drop a write outside a binding, and another poison shows what reads it.
     """
     operation, arguments = outcome.case.operation, outcome.case.arguments()
-    arena = Arena(call, _PAIRS.get(operation, ("result",)))
+    arena = Arena(call)
     starts = [arena.fill(arguments, poison) for poison in (NAN_POISON, FINITE_POISON)]
     runs = [arena.run(device, starts[0], 0), arena.run(device, starts[1], GUARD)]
     stray = next(filter(None, map(arena.stray_write, starts, runs)), None)
 
     outputs = {name: arena.array(runs[0], view) for name, view in arena.outputs.items()}
-    results = [array for name, array in outputs.items() if name != "sum_out"]
+    results = list(outputs.values())[: len(OPERATIONS[operation].results)]
     errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
     if "sum_out" in outputs:
         errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))

@@ -10,9 +10,9 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
-from vknorm._view import Shape
-from vknorm.testing._case import Case
+from vknorm._core.view import Shape
 from vknorm.testing._tensors import Same, Tensor
+from vknorm.testing._trial import Trial
 
 F32, F16, BF16 = "float32", "float16", "bfloat16"
 
@@ -30,40 +30,40 @@ _ROWS, _COLUMNS = (3, 6, 11, 13), (2, 19, 23, 12)
 
 def _case(
     operation: str, x: Tensor, setup: str, label: str = "", quick: bool = False, **arguments: Any
-) -> Case:
+) -> Trial:
     """Name a case by its first tensor, its label and its setup."""
     traits = (word for word in (x.values, x.layout) if word not in ("normal", "dense"))
     words = [operation, x.dtype, "x".join(map(str, x.shape)), *traits, label, setup]
     recipe = {"mean" if operation == "coefficients" else "x": x, **arguments}
-    return Case("-".join(filter(None, words)), operation, recipe, setup, quick)
+    return Trial("-".join(filter(None, words)), operation, recipe, setup, quick)
 
 
 def _affine(*shape: int, dtype: str = F32) -> dict[str, Any]:
     return {"weight": Tensor(shape, dtype, "near_one"), "bias": Tensor(shape, dtype)}
 
 
-def _nchw(x: Tensor, setup: str, label: str = "", groups: int = 2, **more: Any) -> Case:
+def _nchw(x: Tensor, setup: str, label: str = "", groups: int = 2, **more: Any) -> Trial:
     return _case("group_norm", x, setup, label, num_groups=groups, **(_affine(x.shape[1]) | more))
 
 
-def _nhwc(x: Tensor, setup: str, label: str = "", groups: int = 3, **more: Any) -> Case:
+def _nhwc(x: Tensor, setup: str, label: str = "", groups: int = 3, **more: Any) -> Trial:
     more = _affine(x.shape[-1]) | more
     label = f"nhwc-{label}".strip("-")
     return _case("group_norm", x, setup, label, num_groups=groups, channel_axis=-1, **more)
 
 
-def _layer(x: Tensor, setup: str, label: str = "", **more: Any) -> Case:
+def _layer(x: Tensor, setup: str, label: str = "", **more: Any) -> Trial:
     more = _affine(x.shape[-1], dtype=x.dtype) | more
     return _case("layer_norm", x, setup, label, normalized_shape=x.shape[-1], **more)
 
 
-def _lrn(x: Tensor, size: int, setup: str = "default", label: str = "", **more: Any) -> Case:
+def _lrn(x: Tensor, size: int, setup: str = "default", label: str = "", **more: Any) -> Trial:
     """With alpha so large that a wrong window shows."""
     options: dict[str, Any] = {"size": size, "alpha": 2.0, "k": 1.5} | more
     return _case("local_response_norm", x, setup, f"size{size}-{label}".strip("-"), **options)
 
 
-def _hard_values() -> Iterator[Case]:
+def _hard_values() -> Iterator[Trial]:
     for make, shape, setups in ((_nchw, _ROWS, _ROW_SETUPS), (_nhwc, _COLUMNS, _COLUMN_SETUPS)):
         for setup in setups:
             quick = not setup.startswith(("reread", "one_pass_shared"))
@@ -75,7 +75,7 @@ def _hard_values() -> Iterator[Case]:
             yield make(Tensor((5, *shape[1:]), F32, "ramp"), f"{setup}+small")
 
 
-def _edge_sizes() -> Iterator[Case]:
+def _edge_sizes() -> Iterator[Trial]:
     # Ragged rows on either side of a multiple of a round and of a segment, and very long ones
     for setup in _ROW_SETUPS:
         if not setup.startswith("one_pass"):
@@ -124,7 +124,7 @@ def _edge_sizes() -> Iterator[Case]:
     yield _nhwc(Tensor((2, 5, 768), F32, "ramp"), "software", groups=2)
 
 
-def _few_bindings() -> Iterator[Case]:
+def _few_bindings() -> Iterator[Trial]:
     """The lean variants, on 16-bit data."""
     rows = [f"{plan}+minimum" for plan in ("software_split", "one_pass", "split")]
     rows += ["one_pass+lean", "split+lean"]
@@ -140,7 +140,7 @@ def _few_bindings() -> Iterator[Case]:
             yield make(small, f"{setup}+small", quick=setup == "split+minimum")
 
 
-def _fusions() -> Iterator[Case]:
+def _fusions() -> Iterator[Trial]:
     """A float32 residual stream beside 16-bit data, with values for each sample."""
     layouts = (
         (_nchw, _ROWS, 6, ("software", "one_pass", "reread+shared", "split", "split+minimum")),
@@ -170,7 +170,7 @@ def _fusions() -> Iterator[Case]:
     yield _nhwc(Tensor(_COLUMNS), "software", "no_weight", weight=None)
 
 
-def _other_norms() -> Iterator[Case]:
+def _other_norms() -> Iterator[Trial]:
     for setup, dtype in zip(_ROW_PLANS, cycle((F16, BF16, F16))):
         rms: dict[str, Any] = {"normalized_shape": 769, "weight": Tensor((769,), F32, "near_one")}
         for values in ("ramp", "large", "tiny", "zeros", "nonfinite"):
@@ -198,7 +198,7 @@ def _other_norms() -> Iterator[Case]:
                 yield _case("instance_norm", x, setup + caps, channel_axis=axis, **affine)
 
 
-def _moments() -> Iterator[Case]:
+def _moments() -> Iterator[Trial]:
     for setup in ("software", "software_split", "split", "split_merge+shared"):
         for shape, axes in (((5, 429), (1,)), ((2, 437, 12), (1,)), ((5, 3, 429), (0, 2))):
             label = f"axes{''.join(map(str, axes))}"
@@ -213,7 +213,7 @@ def _moments() -> Iterator[Case]:
     yield _case("moments", Tensor((2, 40, 24), BF16, "ramp"), "gpu", axes=1)
 
 
-def _given_statistics() -> Iterator[Case]:
+def _given_statistics() -> Iterator[Trial]:
     layouts: tuple[tuple[Shape, int, str, str], ...] = (
         ((3, 5, 7, 9), 1, F32, "default"),
         ((3, 5, 7, 9), 1, F16, "gpu+minimum"),
@@ -244,7 +244,7 @@ def _given_statistics() -> Iterator[Case]:
     yield _case("coefficients", Tensor((33,), F16), "gpu", var=Tensor((33,), BF16, "variances"))
 
 
-def _activations() -> Iterator[Case]:
+def _activations() -> Iterator[Trial]:
     names = ("relu", "silu", "gelu", "gelu_tanh", "sigmoid", "tanh", "hardswish")
     ones = Tensor((2,), F32, "ones")
     for activation in (*names, ("leaky_relu", 0.1), ("clip", -1.5, 2)):
@@ -258,7 +258,7 @@ def _activations() -> Iterator[Case]:
             yield _case("scale_shift", x, setup, f"to_{dtype}", scale=ones, out=out)
 
 
-def _local_response() -> Iterator[Case]:
+def _local_response() -> Iterator[Trial]:
     # (shape, dtype, size, options, setup)
     last: dict[str, Any] = {"channel_axis": -1}
     within: dict[str, Any] = {"within_channel": True}
@@ -302,7 +302,7 @@ def _local_response() -> Iterator[Case]:
     yield _lrn(Tensor((2, 19, 6, 6), F32, "large"), 5, label="defaults", alpha=1e-4, k=1.0)
 
 
-def _views() -> Iterator[Case]:
+def _views() -> Iterator[Trial]:
     for dtype, setup in ((F32, "one_pass"), (F16, "one_pass+lean")):
         for layout in ("unaligned", "reversed", "transposed", "sliced"):
             view = Tensor(_ROWS, dtype, "ramp", layout)
@@ -317,7 +317,7 @@ def _views() -> Iterator[Case]:
     yield _nchw(Tensor((0, 4, 3, 3)), "default")
 
 
-def _real_sizes() -> Iterator[Case]:
+def _real_sizes() -> Iterator[Trial]:
     """The planner's own choices, at sizes where sums drift or overflow."""
     for setup in ("default", "gpu"):
         yield _nchw(Tensor((1, 1, 1024, 1024), F32, "narrow"), setup, groups=1)
@@ -332,7 +332,7 @@ def _real_sizes() -> Iterator[Case]:
 
 
 @functools.cache
-def all_cases() -> tuple[Case, ...]:
+def all_cases() -> tuple[Trial, ...]:
     families = (
         _hard_values,
         _edge_sizes,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._host import placement
-from vknorm._view import Shape, View, dense
+from vknorm._core.host import placement
+from vknorm._core.view import Shape, View, dense
 
 _Floats = NDArray[Any]
 

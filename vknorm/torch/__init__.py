@@ -3,7 +3,7 @@
 Importing this package also registers the operations as `torch.ops.vknorm`.
 """
 
-from vknorm._extras import require as _require
+from vknorm._core.extras import require as _require
 
 _require("torch")
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
-from vknorm._device import DeviceLike
+from vknorm._api.internal import DeviceLike
 from vknorm.torch._devices import device_key
 from vknorm.torch._modules import ORIGINALS, Converted, converted_class, norm_base
 

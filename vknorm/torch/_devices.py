@@ -2,7 +2,8 @@
 
 import uuid
 
-from vknorm._device import Device, DeviceLike, resolve
+from vknorm import Device
+from vknorm._api.internal import DeviceLike, resolve
 
 _named: dict[str, Device] = {}
 

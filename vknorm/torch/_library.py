@@ -1,5 +1,6 @@
 """The operations as `torch.ops.vknorm`, which `torch.compile` and `torch.export` can trace."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,33 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 import vknorm
+from vknorm._api.internal import OPERATIONS, Operation
 from vknorm.torch._devices import find_device
 from vknorm.torch._weights import on_device
 
-_AFFINE = "Tensor? weight=None, Tensor? bias=None, float eps=1e-05"
-_ADDED = "Tensor? residual=None, Tensor? pre_bias=None"
-_SAME_SHAPE = "*, str? activation=None, str? device=None) -> Tensor"
-_PAIR = "str? device=None) -> (Tensor, Tensor)"
-
-# Names and defaults are those of the functions in `vknorm`.
-_SCHEMAS = {
-    "group_norm": f"(Tensor x, SymInt num_groups, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
-    "instance_norm": f"(Tensor x, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
-    "layer_norm": f"(Tensor x, SymInt[] normalized_shape, {_AFFINE}, {_ADDED}, {_SAME_SHAPE}",
-    "rms_norm": (
-        "(Tensor x, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None, "
-        f"{_ADDED}, {_SAME_SHAPE}"
-    ),
-    "batch_norm": f"(Tensor x, Tensor mean, Tensor var, {_AFFINE}, {_SAME_SHAPE}",
-    "local_response_norm": (
-        f"(Tensor x, int size, float alpha=0.0001, float beta=0.75, float k=1.0, {_SAME_SHAPE}"
-    ),
-    "normalize": f"(Tensor x, float p=2.0, int axis=1, float eps=1e-12, {_SAME_SHAPE}",
-    "scale_shift": f"(Tensor x, Tensor scale, Tensor? shift=None, {_SAME_SHAPE}",
-    "moments": f"(Tensor x, int[] axes, *, bool keepdims=False, {_PAIR}",
-    "coefficients": f"(Tensor mean, Tensor var, {_AFFINE}, *, {_PAIR}",
-}
-_WEIGHTS = ("weight", "bias", "mean", "var", "scale", "shift")
+# PyTorch's type for each option that is not a float. A tensor's channels are always on axis 1.
+_TYPES = {"num_groups": "SymInt", "normalized_shape": "SymInt[]", "axes": "int[]"}
+_TYPES |= {"size": "int", "axis": "int", "keepdims": "bool", "activation": "str", "device": "str"}
+_LEFT_OUT = ("channel_axis", "window", "within_channel")
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -65,13 +47,13 @@ def _run(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
     if x.dtype not in _FLOATS:
         raise TypeError(f"vknorm.{name} needs a floating-point tensor; got {x.dtype}")
     device = find_device(arguments.pop("device", None))
-    for key in _WEIGHTS:
+    for key in OPERATIONS[name].weights:
         if arguments.get(key) is not None:
             arguments[key] = on_device(key, arguments[key], device)
     for key in arguments.keys() & {"normalized_shape", "axes"}:
         arguments[key] = tuple(arguments[key])  # the cache of plans is slower with a list
     operation = getattr(vknorm, name)
-    if _SCHEMAS[name].endswith(_PAIR):
+    if len(OPERATIONS[name].results) > 1:
         return tuple(
             _tensor(part).contiguous() for part in operation(x, **arguments, device=device)
         )
@@ -132,12 +114,23 @@ def _backward(ctx: Any, gradient: torch.Tensor, *_: torch.Tensor) -> tuple[Any, 
     )
 
 
-def _register(name: str, schema: str) -> None:
-    names = [argument.name for argument in torch._C.parse_schema(name + schema).arguments[1:]]
+def _register(name: str, operation: Operation) -> None:
+    """Names and defaults are those of the function in `vknorm`."""
+    parameters = operation.parameters
+    names = [key for key in parameters if key not in (*_LEFT_OUT, *operation.writes)]
+    words = []
+    for key in names:
+        kind, default = _TYPES.get(key, "float"), parameters[key].default
+        word = f"{'Tensor' if key in operation.reads else kind}{'?' * (default is None)} {key}"
+        if kind in ("str", "bool") and "*" not in words:
+            words.append("*")
+        default = float(default) if kind == "float" and type(default) is int else default
+        words.append(word if default is inspect.Parameter.empty else f"{word}={default!r}")
+    schema = f"({', '.join(words)}) -> ({', '.join(['Tensor'] * len(operation.results))})"
 
     def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda x, *args, **kwargs: function(
-            name, x, dict(zip(names, args, strict=False)) | kwargs
+            name, x, dict(zip(names[1:], args, strict=False)) | kwargs
         )
 
     _define(name, schema, by_name(_run), by_name(_describe))
@@ -152,5 +145,5 @@ _define(
     _refuse_gradient,
     lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
 )
-for _name, _schema in _SCHEMAS.items():
-    _register(_name, _schema)
+for _name, _operation in OPERATIONS.items():
+    _register(_name, _operation)

@@ -7,7 +7,8 @@ from collections.abc import Hashable
 import torch
 
 import vknorm
-from vknorm._host import host_array
+from vknorm._api.internal import engine_of, unwrapped
+from vknorm._core.host import host_array
 
 # A checkpoint may hold all its tensors in one storage.
 _MOST_VIEWS = 4096
@@ -30,7 +31,11 @@ def on_device(name: str, tensor: torch.Tensor, device: vknorm.Device) -> vknorm.
         views = _copies.setdefault(tensor.untyped_storage(), {})
         known = views.get(key)
         # A device that was lost has a new engine, and none of its old arrays.
-        if known and known[0] == content and known[1]._engine is device._live_engine():
+        if (
+            known
+            and known[0] == content
+            and unwrapped([known[1]])[0].storage.engine is engine_of(device)
+        ):
             return known[1]
         if not known and len(views) >= _MOST_VIEWS:
             del views[next(iter(views))]

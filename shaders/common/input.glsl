@@ -1,0 +1,21 @@
+// What a norm measures: x, a residual where there is a binding for it, and a per-channel pre_bias.
+
+layout(constant_id = 7) const uint X_TYPE = FLOAT32;
+layout(constant_id = 8) const uint PRE_BIAS_TYPE = ABSENT;
+INPUT(x, 0, X_TYPE, MAY_ALIAS)
+INPUT(pre_bias, 2, PRE_BIAS_TYPE, restrict readonly)
+
+#ifdef FULL
+layout(constant_id = 13) const uint RESIDUAL_TYPE = ABSENT;
+layout(constant_id = 14) const bool REPEATED_RESIDUAL = false;
+INPUT(residual, 3, RESIDUAL_TYPE, MAY_ALIAS)
+
+Pack load_input(uint index, uint width) {
+    Pack s = load_x(index, width);
+    if (RESIDUAL_TYPE != ABSENT)
+        s += load_residual(REPEATED_RESIDUAL ? index % p.period : index, width);
+    return s;
+}
+#else
+#define load_input load_x
+#endif

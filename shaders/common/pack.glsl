@@ -1,0 +1,130 @@
+// A pack is 1, 2, 4 or 8 neighbouring elements, moved with one wide access and held as float32.
+// 16-bit data travels in 32-bit words, so it needs no device feature.
+
+#define Pack mat2x4
+
+layout(constant_id = 1) const uint WIDTH = 1;
+// For drivers whose packHalf2x16 truncates (AMD), or mangles what overflows (SwiftShader).
+layout(constant_id = 2) const bool CAREFUL_HALVES = false;
+
+Pack splat(float value) { return Pack(vec4(value), vec4(value)); }
+Pack times(Pack a, Pack b) { return Pack(a[0] * b[0], a[1] * b[1]); }
+
+// Reassociating this subtraction would lose the data under a large mean.
+Pack centred(Pack a, Pack mean) {
+    precise vec4 low = a[0] - mean[0];
+    precise vec4 high = a[1] - mean[1];
+    return Pack(low, high);
+}
+
+Pack plus(Pack a, Pack b) { return centred(a, -b); }
+
+// These look at bits, because compilers turn comparisons into min and max, which drop NaN.
+bvec4 is_nan(vec4 x) { return greaterThan(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
+vec4 positive_part(vec4 x) {
+    const int MINUS_INFINITY = int(0xff800000u);
+    return mix(x, vec4(0), lessThanEqual(floatBitsToInt(x), ivec4(MINUS_INFINITY)));
+}
+
+float total(Pack a) {
+    if (WIDTH == 8) a[0] += a[1];
+    if (WIDTH >= 4) a[0].xy += a[0].zw;
+    return WIDTH >= 2 ? a[0].x + a[0].y : a[0].x;
+}
+
+float only_if(bool wanted, float value) { return wanted ? value : 0; }
+
+#define LANE(pack, i) pack[(i) >> 2][(i) & 3]
+
+vec2 widen(uint word, uint type) {
+    if (type == FLOAT16) return unpackHalf2x16(word);
+    return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
+}
+
+// Rounds to nearest, ties to even.
+uint narrow(vec2 pair, uint type) {
+    uint word;
+    if (type == FLOAT16 && !CAREFUL_HALVES) {
+        word = packHalf2x16(pair);
+    } else {
+        uint dropped = type == FLOAT16 ? 13 : 16;
+        uvec2 bits = floatBitsToUint(pair), special = uvec2(0);
+        bvec2 nan = is_nan(pair.xyxy).xy;
+        bits = (bits + (1u << (dropped - 1)) - 1 + ((bits >> dropped) & 1)) >> dropped << dropped;
+        if (type == FLOAT16) {
+            bvec2 beyond = greaterThanEqual(floatBitsToUint(pair) << 1, uvec2(floatBitsToUint(65520.0) << 1));
+            special = mix(special, mix(bits >> 16 & 0x8000u | 0x7c00u, uvec2(0x7e00u), nan), beyond);
+            word = packHalf2x16(uintBitsToFloat(mix(bits, uvec2(0), beyond)));
+        } else {
+            special = mix(bits >> 16, uvec2(0x7fc0u), nan);
+            word = 0;
+        }
+        word |= special.x | special.y << 16;
+    }
+    return word;
+}
+
+// lavapipe loads one component of one lane at a time, so 64-bit components halve its work.
+#ifdef INT64
+#define Quad u64vec2
+uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(quad.y)); }
+#else
+#define Quad uvec4
+#define words(quad) (quad)
+#endif
+
+// For an input that is not `readonly`: in place, an output is the same memory.
+#define MAY_ALIAS
+
+// Declares `Pack load_<name>(index, width)`. The index must be a multiple of the width.
+// A single element fills the whole pack.
+#define INPUT(name, slot, type, access) \
+    layout(binding = slot) access buffer name##1 { uint name##_words[]; }; \
+    layout(binding = slot) access buffer name##2 { uvec2 name##_pairs[]; }; \
+    layout(binding = slot) access buffer name##4 { Quad name##_quads[]; }; \
+    Pack load_##name(uint index, uint width) { \
+        uint i = index + p.name##_at; \
+        if (type == FLOAT32) { \
+            if (width == 1) return splat(uintBitsToFloat(name##_words[i])); \
+            vec4 low = uintBitsToFloat(width == 2 ? name##_pairs[i >> 1].xyxy : words(name##_quads[i >> 2])); \
+            return Pack(low, width == 8 ? uintBitsToFloat(words(name##_quads[(i >> 2) + 1])) : low); \
+        } \
+        if (width == 1) return splat(widen(name##_words[i >> 1] >> (i << 4 & 16), type).x); \
+        uvec4 raw = width == 2 ? uvec4(name##_words[i >> 1]) \
+                  : width == 4 ? name##_pairs[i >> 2].xyxy : words(name##_quads[i >> 3]); \
+        return Pack(widen(raw.x, type), widen(raw.y, type), widen(raw.z, type), widen(raw.w, type)); \
+    }
+
+// Declares `store_<name>(index, pack, width)`. The other half of a lone 16-bit element's word may
+// be another invocation's, or lie outside the user's view, so only atomics touch that word.
+// Both depend on the value: in place, a compiler could otherwise clear the input before loading it.
+#define OUTPUT(name, slot, type) \
+    layout(binding = slot) buffer name##1 { uint name##_words[]; }; \
+    layout(binding = slot) buffer name##2 { uvec2 name##_pairs[]; }; \
+    layout(binding = slot) buffer name##4 { uvec4 name##_quads[]; }; \
+    void store_##name(uint index, Pack v, uint width) { \
+        uint i = index + p.name##_at; \
+        if (type == FLOAT32) { \
+            if (width == 1) name##_words[i] = floatBitsToUint(v[0].x); \
+            if (width == 2) name##_pairs[i >> 1] = floatBitsToUint(v[0].xy); \
+            if (width >= 4) name##_quads[i >> 2] = floatBitsToUint(v[0]); \
+            if (width == 8) name##_quads[(i >> 2) + 1] = floatBitsToUint(v[1]); \
+        } else if (width == 1) { \
+            uint shift = i << 4 & 16, bits = narrow(vec2(v[0].x, 0), type) << shift; \
+            atomicAnd(name##_words[i >> 1], ~(0xffffu << shift) | bits); \
+            atomicOr(name##_words[i >> 1], bits); \
+        } else if (width == 2) { \
+            name##_words[i >> 1] = narrow(v[0].xy, type); \
+        } else { \
+            uvec2 low = uvec2(narrow(v[0].xy, type), narrow(v[0].zw, type)); \
+            if (width == 4) name##_pairs[i >> 2] = low; \
+            else name##_quads[i >> 3] = uvec4(low, narrow(v[1].xy, type), narrow(v[1].zw, type)); \
+        } \
+    }
+
+// A lean variant reads several small operands through one binding; the host packs them.
+#ifdef LEAN
+#define SLOT(lean, full) lean
+#else
+#define SLOT(lean, full) full
+#endif

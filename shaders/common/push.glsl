@@ -1,0 +1,17 @@
+// The push constants that each include needs. A shader's block lists those of the includes that it
+// takes, and then its own. An operand's <name>_pitch leads from one sample's values to the next's.
+
+// common/input.glsl
+#define INPUT_PUSH uint x_at, pre_bias_at, pre_bias_pitch, residual_at, period;
+// common/affine.glsl
+#define AFFINE_PUSH uint y_at, weight_at, weight_pitch, bias_at, bias_pitch; float eps, activation_a, activation_b;
+// statistics/publish.glsl
+#define PUBLISH_PUSH uint stats_at, mean_at, var_at;
+
+// rows/traversal.glsl
+#define ROW_PUSH uint first, end, row_length, segments, segment_packs;
+// rows/channels.glsl
+#define CHANNEL_PUSH uint groups, group_channels, plane, plane_multiplier, plane_shift, sample_rows, samples;
+// columns/traversal.glsl
+#define COLUMN_PUSH uint first, end, height, width, plane, sample_rows, samples, \
+                         tiles, tile_width, slabs, slab_rows, sweep_rows, cell_width;

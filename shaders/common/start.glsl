@@ -1,0 +1,29 @@
+// What every pass starts with. A dispatch covers the units of work p.first to p.end - 1.
+// Ids below 32 belong to the includes; a shader's own constants start at 32.
+#extension GL_EXT_control_flow_attributes : require
+#ifdef INT64
+#extension GL_ARB_gpu_shader_int64 : require
+#endif
+#ifdef SUBGROUP
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+
+#include "codes.glsl"
+#include "common/push.glsl"
+
+// 1-D, because some Adreno drivers get 2-D workgroups wrong.
+layout(local_size_x_id = 0) in;
+layout(constant_id = 0) const uint WORKGROUP = 1;
+
+// Indices count from the start of the whole tensor, however it was split. Adding an operand's
+// p.<name>_at, which may wrap round, gives the index within the range that is bound.
+
+// n / divisor for n < 2^31, from the host's multiplier and shift.
+uint divide(uint n, uint multiplier, uint shift) {
+    uint high, low;
+    umulExtended(n, multiplier, high, low);
+    return (high + n) >> shift;
+}
+
+#include "common/pack.glsl"

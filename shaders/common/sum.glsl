@@ -1,0 +1,9 @@
+// The second output of a norm: its input, with the residual and pre_bias added. Needs p.sum_at.
+
+#ifdef FULL
+layout(constant_id = 15) const uint SUM_TYPE = ABSENT;
+OUTPUT(sum, 6, SUM_TYPE)
+#define KEEP_SUM(index, s, width) if (SUM_TYPE != ABSENT) store_sum(index, s, width)
+#else
+#define KEEP_SUM(index, s, width)
+#endif

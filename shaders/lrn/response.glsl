@@ -1,0 +1,31 @@
+// What the LRN passes share. Each sums its window afresh, because subtracting the square that
+// leaves goes wrong after an outlier. Needs p.elements, p.k, p.beta and p.alpha (for one term).
+
+layout(constant_id = 7) const uint X_TYPE = FLOAT32;
+layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
+layout(constant_id = 23) const uint POWER = ANY_POWER;
+INPUT(x, 0, X_TYPE, restrict readonly)
+OUTPUT(y, 1, Y_TYPE)
+#include "common/activation.glsl"
+
+vec4 response(vec4 x, vec4 squares) {
+    vec4 base = p.k + p.alpha * squares;
+    // Software drivers' log2 makes a number of NaN.
+    if (POWER == ANY_POWER) return mix(x * exp2(-p.beta * log2(base)), base, is_nan(base));
+    vec4 root = inversesqrt(base);
+    return POWER == ONE_HALF ? x * root : x * root * inversesqrt(base * root);
+}
+
+Pack response(Pack x, Pack squares) {
+    x[0] = response(x[0], squares[0]);
+    if (WIDTH == 8) x[1] = response(x[1], squares[1]);
+    return activate(x);
+}
+
+// Stores the elements of a pack that lie within the tensor, when its end falls inside that pack.
+void store_tail(uint index, Pack y) {
+    for (; index < p.elements; index++) {
+        store_y(index, y, 1);
+        y = Pack(y[0].yzw, y[1].x, y[1].yzw, 0);
+    }
+}

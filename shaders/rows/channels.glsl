@@ -1,0 +1,47 @@
+// Per-channel values along a row. Row r is in group r % p.groups, and has p.plane elements for each
+// of its p.group_channels channels.
+
+layout(constant_id = 9) const bool PER_SAMPLE = false;
+layout(constant_id = 19) const bool GROUPED = false;
+layout(constant_id = 20) const uint CHANNELS = ONE_CHANNEL;
+layout(constant_id = 21) const bool ROW_IS_ONE_CHANNEL = false;
+
+Segment with_channels(Segment s) {
+    s.channel = GROUPED ? s.row % p.groups * p.group_channels : 0;
+    s.sample_index = PER_SAMPLE ? s.row / p.sample_rows % p.samples : 0;
+    return s;
+}
+
+uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.plane_shift); }
+
+// A shader whose rows run through the channels again and again defines this first.
+#ifndef wrapped
+#define wrapped(c) (c)
+#endif
+
+// Declares `Pack <name>_for(segment, index, width)`: the per-channel values of those elements.
+#define PER_CHANNEL(name) \
+    Pack name##_for(Segment s, uint index, uint width) { \
+        uint first = s.sample_index * p.name##_pitch + s.channel, position = index - s.start; \
+        if (ROW_IS_ONE_CHANNEL) return load_##name(first, 1); \
+        if (CHANNELS == ALIGNED_CHANNELS) return load_##name(first + wrapped(position), width); \
+        uint plane = plane_of(position); \
+        Pack values = load_##name(first + wrapped(plane), 1); \
+        if (CHANNELS == TWO_CHANNELS && width > 1) { \
+            uint left = (plane + 1) * p.plane - position; \
+            Pack next = load_##name(first + wrapped(plane + uint(left < width)), 1); \
+            values[0] = mix(next[0], values[0], lessThan(uvec4(0, 1, 2, 3), uvec4(left))); \
+            values[1] = mix(next[1], values[1], lessThan(uvec4(4, 5, 6, 7), uvec4(left))); \
+        } \
+        if (CHANNELS == ANY_CHANNELS && width > 1) { \
+            [[unroll]] for (uint i = 1; i < WIDTH; i++) \
+                LANE(values, i) = load_##name(first + wrapped(plane_of(position + i)), 1)[0].x; \
+        } \
+        return values; \
+    }
+
+// Where the packs from `index` on stop having the same per-channel values; at most `end`.
+uint steady_until(Segment s, uint index, uint end) {
+    uint position = index - s.start, left = (plane_of(position) + 1) * p.plane - position;
+    return ROW_IS_ONE_CHANNEL ? end : min(index + max(left / WIDTH, 1) * WIDTH, end);
+}

@@ -1,0 +1,23 @@
+// A team's statistics of the row that it holds: the mean, then the deviations.
+
+Stat measure_held(Segment s) {
+    float share = 1.0 / p.row_length, estimate = 0;
+    if (CENTRED) {
+        [[unroll]] for (uint k = 0; k < PACKS; k++)
+            estimate += only_if(MEMBER + k * TEAM < s.packs, total(held[k]));
+        [[unroll]] for (uint k = 0; k < EDGES; k++) estimate += edge[k];
+        estimate = team_sum(vec2(estimate, 0), 0).x * share;
+    }
+
+    vec2 sums = vec2(0);
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        Pack d = CENTRED ? centred(held[k], splat(estimate)) : held[k];
+        if (MEMBER + k * TEAM < s.packs) sums += vec2(CENTRED ? total(d) : 0, total(deviation(d)));
+    }
+    [[unroll]] for (uint k = 0; k < EDGES; k++) {
+        Pack d = centred(splat(edge[k]), splat(estimate));
+        if (MEMBER + k * TEAM < s.edges) sums += vec2(CENTRED ? d[0].x : 0, deviation(d)[0].x);
+    }
+    sums = team_sum(sums, 1) * share;
+    return corrected(p.row_length, estimate, CENTRED ? sums.x : 0, sums.y);
+}

@@ -1,0 +1,39 @@
+// A traversal that reads a row once: a team holds all of it in registers.
+
+// Loads the epilogue's operands with x, so that nothing waits for them later. It takes registers.
+layout(constant_id = 25) const bool EARLY_AFFINE = false;
+
+Pack held[PACKS];
+Affine affine[PACKS];
+float edge[EDGES + 1];
+
+void load_row(Segment s) {
+    [[unroll]] for (uint k = 0; k < PACKS; k++) held[k] = splat(0);
+    if (s.packs > 0) {
+        [[unroll]] for (uint k = 0; k < PACKS; k++) {
+            uint index = pack_index(s, MEMBER + k * TEAM);
+            held[k] = load_sum(s, index, WIDTH);
+            if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+        }
+    }
+    [[unroll]] for (uint k = 0; k < EDGES; k++) {
+        uint at = MEMBER + k * TEAM;
+        edge[k] = at < s.edges ? load_sum(s, edge_index(s, at), 1)[0].x : 0;
+    }
+}
+
+// Writes the part `own` of the row `s`.
+void store_row(Segment s, Segment own, vec2 by) {
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint index = s.body + (MEMBER + k * TEAM) * WIDTH;
+        if (index - own.body < own.packs * WIDTH) {
+            if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+            standardize(index, held[k], by, affine[k], WIDTH);
+        }
+    }
+    [[unroll]] for (uint k = 0; k < EDGES; k++) {
+        uint at = MEMBER + k * TEAM, index = edge_index(s, at);
+        if (at < s.edges && own.number == 0)
+            standardize(index, splat(edge[k]), by, affine_for(s, index, 1), 1);
+    }
+}

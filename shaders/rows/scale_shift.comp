@@ -1,0 +1,61 @@
+#version 450
+#extension GL_GOOGLE_include_directive : require
+// y = (x - mean) / sqrt(var + eps) * weight + bias with given per-channel values, any of which may
+// be absent. A row is a sample, or the whole tensor.
+#include "common/start.glsl"
+
+layout(push_constant) uniform Push {
+    ROW_PUSH CHANNEL_PUSH AFFINE_PUSH
+    uint x_at, mean_at, mean_pitch, var_at, var_pitch, channels_multiplier, channels_shift;
+} p;
+
+uint wrap(uint c) { return c - divide(c, p.channels_multiplier, p.channels_shift) * p.group_channels; }
+#define wrapped wrap
+#define TEAMS_WITHOUT_SUMS
+#include "rows/traversal.glsl"
+#include "rows/channels.glsl"
+#include "rows/affine.glsl"
+
+layout(constant_id = 7) const uint X_TYPE = FLOAT32;
+layout(constant_id = 32) const uint VAR_TYPE = ABSENT;
+layout(constant_id = 33) const uint MEAN_TYPE = ABSENT;
+INPUT(x, 0, X_TYPE, MAY_ALIAS)
+INPUT(mean, 2, MEAN_TYPE, restrict readonly)
+INPUT(var, SLOT(2, 3), VAR_TYPE, restrict readonly)
+PER_CHANNEL(mean)
+PER_CHANNEL(var)
+
+struct Channel { Pack mean, scale; Affine affine; };
+
+Channel channel_for(Segment s, uint index, uint width) {
+    Channel c = Channel(splat(0), splat(1), affine_for(s, index, width));
+    if (MEAN_TYPE != ABSENT) c.mean = mean_for(s, index, width);
+    if (VAR_TYPE != ABSENT) {
+        Pack variance = var_for(s, index, width);
+        c.scale = Pack(inversesqrt(variance[0] + p.eps), inversesqrt(variance[1] + p.eps));
+    }
+    return c;
+}
+
+void apply(uint index, Channel c, uint width) {
+    Pack value = load_x(index, width);
+    finish(index, MEAN_TYPE != ABSENT ? centred(value, c.mean) : value, c.scale, c.affine, width);
+}
+
+void main() {
+    Segment s = with_channels(my_segment());
+    uint end = s.body + s.packs * WIDTH;
+    for (uint index = s.body + MEMBER * WIDTH; index < end;) {
+        Channel c = channel_for(s, index, WIDTH);
+        // A team of one, as on a software driver, loads each channel's values once.
+        uint until = TEAM == 1 ? steady_until(s, index, end) : index + 1;
+        do {
+            apply(index, c, WIDTH);
+            index += TEAM * WIDTH;
+        } while (TEAM == 1 && index < until);
+    }
+    if (RAGGED) {
+        for (uint edge = MEMBER; edge < s.edges; edge += TEAM)
+            apply(edge_index(s, edge), channel_for(s, edge_index(s, edge), 1), 1);
+    }
+}

@@ -1,0 +1,73 @@
+// A traversal that writes a segment of any length, a few packs at a time. It needs
+// `vec2 scaling_for(Segment)`, and MEASURE, which says whether that reads the whole row.
+
+// Loads the epilogue's operands with x, so that nothing waits for them later. It takes registers.
+layout(constant_id = 25) const bool EARLY_AFFINE = false;
+
+#ifdef SERIAL
+// Loads are slow on a software driver, so each channel's values are loaded once.
+vec2 apply_packs(Segment s) {
+    vec2 by = scaling_for(s);
+    for (uint index = s.body, end = s.body + s.packs * WIDTH; index < end;) {
+        Affine affine = affine_for(s, index, WIDTH);
+        for (uint until = steady_until(s, index, end); index < until; index += WIDTH)
+            standardize(index, load_sum(s, index, WIDTH), by, affine, WIDTH);
+    }
+    return by;
+}
+#else
+Pack held[PACKS];
+Affine affine[PACKS];
+
+void load_round(Segment s, uint first, uint step) {
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint index = pack_index(s, first + k * step);
+        held[k] = load_sum(s, index, WIDTH);
+        if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+    }
+}
+
+void store_round(Segment s, uint first, uint step, vec2 by) {
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        uint pack = first + k * step;
+        if (pack < s.packs) {
+            if (!EARLY_AFFINE) affine[k] = affine_for(s, s.body + pack * WIDTH, WIDTH);
+            standardize(s.body + pack * WIDTH, held[k], by, affine[k], WIDTH);
+        }
+    }
+}
+
+// The segment is one round of packs, whose loads are under way while the partials merge.
+vec2 apply_once(Segment s) {
+    if (s.packs > 0) load_round(s, MEMBER, TEAM);
+    vec2 by = scaling_for(s);
+    store_round(s, MEMBER, TEAM, by);
+    return by;
+}
+
+// Goes backwards, since what was read last is still in the cache. For the same reason, teams that
+// measure the same row take turns along it.
+vec2 measure_and_apply(Segment s) {
+    vec2 by = scaling_for(s);
+    uint first = MEMBER + s.number * TEAM, step = SEGMENTED ? TEAM * p.segments : TEAM;
+    s = whole_row(s);
+    for (uint left = (s.packs + PACKS * step - 1 - first) / (PACKS * step); left > 0; left--) {
+        load_round(s, first + (left - 1) * PACKS * step, step);
+        store_round(s, first + (left - 1) * PACKS * step, step, by);
+    }
+    return by;
+}
+
+vec2 apply_packs(Segment s) { return MEASURE ? measure_and_apply(s) : apply_once(s); }
+#endif
+
+void apply(Segment s) {
+    vec2 by = apply_packs(s);
+    if (RAGGED) {
+        for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
+            uint index = edge_index(s, edge);
+            Affine affine = affine_for(s, index, 1);
+            standardize(index, load_sum(s, index, 1), by, affine, 1);
+        }
+    }
+}

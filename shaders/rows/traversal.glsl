@@ -1,0 +1,56 @@
+// Rows: runs of p.row_length neighbouring elements with the same statistics. A row is cut into
+// segments, one to a team. Its aligned body moves in packs; a RAGGED row's head and tail, one by one.
+
+#include "common/team.glsl"
+
+layout(constant_id = 16) const uint PACKS = 1;  // that an invocation holds at once
+layout(constant_id = 17) const bool RAGGED = false;
+layout(constant_id = 18) const bool SEGMENTED = false;
+// Starts at the end, which the pass before left in the cache.
+layout(constant_id = 22) const bool BACKWARDS = false;
+
+// The head and the tail have fewer than WIDTH elements each.
+const uint EDGES = RAGGED ? (2 * WIDTH - 3 + TEAM) / TEAM : 0;
+
+struct Segment {
+    bool live;
+    uint row, number;
+    uint start;  // of the row
+    uint channel, sample_index;  // set by with_channels
+    uint body, packs;
+    uint head, edges, tail;  // elements in the head, in head and tail; where the tail starts
+};
+
+// Part `number` of a row, when its packs are dealt out `most` to a part.
+Segment cut(Segment s, uint number, uint most, bool last) {
+    uint head = RAGGED ? min(-s.start % WIDTH, p.row_length) : 0;
+    uint packs = (p.row_length - head) / WIDTH;
+    uint skipped = min(number * most, packs);
+    s.number = number;
+    s.body = s.start + head + skipped * WIDTH;
+    s.packs = s.live ? min(packs - skipped, most) : 0;
+    s.tail = s.start + head + packs * WIDTH;
+    s.head = number == 0 ? head : 0;
+    s.edges = s.live ? s.head + (last ? s.start + p.row_length - s.tail : 0) : 0;
+    return s;
+}
+
+Segment whole_row(Segment s) { return SEGMENTED ? cut(s, 0, p.row_length, true) : s; }
+
+// Idle teams take the last unit's indices, which are safe to read, and have no elements.
+Segment my_segment() {
+    Segment s;
+    s.live = UNIT < p.end;
+    uint unit = min(UNIT, p.end - 1);
+    if (BACKWARDS) unit = p.first + (p.end - 1 - unit);
+    s.row = SEGMENTED ? unit / p.segments : unit;
+    s.start = s.row * p.row_length;
+    uint number = SEGMENTED ? unit - s.row * p.segments : 0;
+    return cut(s, number, p.segment_packs, !SEGMENTED || number == p.segments - 1);
+}
+
+// Past the end this is the last pack again. A load under a condition would wait for the one
+// before it; these are all in flight together. The segment must have a pack.
+uint pack_index(Segment s, uint pack) { return s.body + min(pack, s.packs - 1) * WIDTH; }
+
+uint edge_index(Segment s, uint edge) { return edge < s.head ? s.start + edge : s.tail + edge - s.head; }

@@ -1,0 +1,1 @@
+"""The public functions and classes, as a thin face on the executor."""

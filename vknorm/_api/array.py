@@ -1,0 +1,153 @@
+"""Arrays that live on a device."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from vknorm._api.device import Device
+from vknorm._core import arguments as check
+from vknorm._core.host import numpy_dtype
+from vknorm._core.view import Shape, View
+from vknorm._execution.calls import copy, to_host
+from vknorm._execution.engine import Resident
+
+
+class Array:
+    """An array on a device. Operations on it are queued, and nothing waits until it is read.
+
+    Make one with `vknorm.asarray` or `vknorm.empty`. `reshape`, `transpose` and basic slices give
+    views of the same memory, which serve as input and as `out`.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> a = vknorm.asarray([[1, 2, 3], [4, 5, 6]])
+    >>> a.T[1:, 0].numpy()
+    array([2., 3.], dtype=float32)
+    """
+
+    __slots__ = ("__weakref__", "_resident")
+
+    _resident: Resident  # a storage and a view
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError("make an Array with vknorm.asarray or vknorm.empty")
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._view.shape)
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.size * self._view.itemsize
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._view.dtype)
+
+    @property
+    def strides(self) -> Shape:
+        """Steps in bytes, as in NumPy."""
+        return tuple(stride * self._view.itemsize for stride in self._view.strides)
+
+    @property
+    def device(self) -> Device:
+        device: Device = self._resident.storage.device
+        return device
+
+    def numpy(self) -> NDArray[Any]:
+        """Wait for the queued work, and return a copy on the host in the same memory order."""
+        return to_host(self._resident)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an Array lives on its device, so NumPy cannot have it without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def reshape(self, *shape: int | Shape | list[int]) -> Array:
+        """Return a view in another shape or, as in NumPy, a copy where no view can have it."""
+        wanted = check.integers("shape", shape[0] if len(shape) == 1 else shape, least=-1)
+        known = math.prod(n for n in wanted if n != -1)
+        new = tuple(self.size // max(known, 1) if n == -1 else n for n in wanted)
+        if wanted.count(-1) > (1 if known else 0) or math.prod(new) != self.size:
+            raise ValueError(f"cannot reshape an Array of shape {self.shape} into {wanted}")
+        if view := self._view.reshape(new):
+            return self._viewed(view)
+        return wrap(copy(self._resident, order=tuple(range(self.ndim)))).reshape(new)
+
+    def transpose(self, *axes: int | Shape | list[int]) -> Array:
+        """Return a view with the axes in that order; by default, reversed."""
+        if not axes:
+            return self.T
+        order = check.axes("axes", axes[0] if len(axes) == 1 else axes, self.shape, "an Array")
+        if len(order) != self.ndim:
+            raise ValueError(
+                f"axes must name all {self.ndim} axes of shape {self.shape}; got {order}"
+            )
+        return self._viewed(self._view.transpose(order))
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self._viewed(self._view.transpose(range(self.ndim)[::-1]))
+
+    def __getitem__(self, key: Any) -> Array:
+        parts = []
+        for part in key if isinstance(key, tuple) else (key,):
+            if isinstance(part, numbers.Integral) and not isinstance(part, bool):
+                part = operator.index(part)
+            elif not (part is None or part is Ellipsis or isinstance(part, slice)):
+                raise IndexError(
+                    "an Array takes integers, slices, None and ... as indices; "
+                    f"got {type(part).__name__}"
+                )
+            parts.append(part)
+        return self._viewed(self._view.select(tuple(parts)))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an Array with no axes has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an Array has no truth value; test its .numpy(), its .size or `is None`")
+
+    def __repr__(self) -> str:
+        name = self._resident.storage.engine.hardware.name
+        return f"<vknorm.Array {self._view.dtype} {self.shape} on {name}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Array cannot be pickled or copied this way; use its .numpy()")
+
+    @property
+    def _view(self) -> View:
+        return self._resident.view
+
+    def _viewed(self, view: View) -> Array:
+        return wrap(Resident(self._resident.storage, view))
+
+
+def wrap(resident: Resident) -> Array:
+    array = object.__new__(Array)
+    array._resident = resident
+    return array
+
+
+def unwrapped(values: Iterable[Any]) -> list[Any]:
+    """Each Array as the executor knows it, and all else as it is."""
+    return [value._resident if type(value) is Array else value for value in values]

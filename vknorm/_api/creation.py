@@ -1,0 +1,65 @@
+"""Making arrays on a device."""
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from vknorm._api.array import Array, unwrapped, wrap
+from vknorm._api.device import DeviceLike, engine_of, picks, resolve
+from vknorm._core import arguments as check
+from vknorm._core.host import host_array, requested_dtype
+from vknorm._core.view import Shape, dense
+from vknorm._execution.binding import check_size, host_signature, host_view
+from vknorm._execution.calls import copy, recording
+from vknorm._execution.engine import Resident
+from vknorm._execution.transfers import allocate, upload
+
+
+def asarray(
+    a: ArrayLike | Array, dtype: DTypeLike | None = None, device: DeviceLike = None
+) -> Array:
+    """Copy `a` to a device, keeping its memory order.
+
+    Parameters
+    ----------
+    a : array_like or Array
+        An Array that already has the dtype and device is returned as it is.
+    dtype : float32, float16 or bfloat16, optional
+        By default that of `a` if it is one of these, else float32.
+    device : Device, int or str, optional
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.asarray([[1, 2]], "float16").numpy()
+    array([[1., 2.]], dtype=float16)
+    """
+    if a is None:
+        raise TypeError("a must be an array; got None")
+    stored = None if dtype is None else requested_dtype(dtype)
+    if isinstance(a, Array):
+        (own,) = unwrapped([a])
+        if device is None or picks(device, own.storage.engine):
+            return a if stored in (None, own.view.dtype) else wrap(copy(own, stored))
+        a = a.numpy()
+    host = host_array("a", a)
+    view = host_view("a", host_signature(host))
+    array = upload(engine_of(resolve(device)), "a", host, view._replace(dtype=stored or view.dtype))
+    # Each replay of a graph starts from the frozen values.
+    return wrap(copy(array) if recording() else array)
+
+
+def empty(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike = None) -> Array:
+    """Make an Array in C order without setting its values, to serve as `out`.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.empty((2, 3)).strides
+    (12, 4)
+    """
+    view = dense(requested_dtype(dtype), check.integers("shape", shape, least=0))
+    engine = engine_of(resolve(device))
+    check_size("the array", view, engine.max_bytes)
+    if record := recording():
+        return wrap(record.stand_in(engine, view))
+    return wrap(Resident(allocate(engine, view.buffer_bytes), view))

@@ -1,0 +1,147 @@
+"""Graphs: calls that were recorded once, and are replayed without planning."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from vknorm._api.array import Array, unwrapped, wrap
+from vknorm._api.device import DeviceLike, check_device, engine_of, resolve
+from vknorm._core.errors import Error
+from vknorm._core.host import host_array
+from vknorm._core.view import dense
+from vknorm._execution.binding import check_size, host_signature, host_view
+from vknorm._execution.calls import copy, recording, recordings, to_host
+from vknorm._execution.engine import Resident
+from vknorm._execution.recording import Recording
+from vknorm._execution.replay import Replay
+
+
+class Graph:
+    """Calls that `capture` recorded. Call it with arrays of the captured shapes and dtypes.
+
+    Each replay returns fresh results: NumPy arrays if the first argument is on the host, else
+    Arrays, without waiting. Arguments that the function wrote to are written again.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> graph = vknorm.capture(lambda x: vknorm.normalize(x, p=1), [[1.0, 1.0]])
+    >>> graph([[1.0, 3.0]]).round(3)
+    array([[0.25, 0.75]], dtype=float32)
+    """
+
+    _replay: Replay
+    _returned: Any  # by the function, with stand-ins
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError("make a Graph with vknorm.capture")
+
+    def __call__(self, *arrays: Any) -> Any:
+        if recording():
+            raise Error(
+                "a Graph cannot be replayed inside vknorm.capture; call its function instead"
+            )
+        if len(arrays) != len(self._replay.views):
+            raise ValueError(
+                "this Graph takes as many arrays as it was captured with, "
+                f"{len(self._replay.views)}; got {len(arrays)}"
+            )
+        made = self._replay.run(unwrapped(arrays))
+        deliver = to_host if arrays and not isinstance(arrays[0], Array) else wrap
+        return _mapped(self._returned, lambda a: deliver(Resident(made[a.storage], a.view)))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{view.dtype} {view.shape}" for view in self._replay.views)
+        return (
+            f"<vknorm.Graph of {inputs or 'no arguments'} on {self._replay.engine.hardware.name}>"
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Graph cannot be pickled or copied; capture its function again")
+
+
+def capture(fn: Callable[..., Any], *arrays: Any, device: DeviceLike = None) -> Graph:
+    """Record the vknorm calls that `fn(*arrays)` makes, without running them.
+
+    Parameters
+    ----------
+    fn : callable
+        Gets Arrays that stand for `arrays`, and returns None, Arrays, or tuples, lists or dicts of
+        them. Host data that it passes as parameters is frozen now. Other Arrays that it refers to
+        stay live: each replay reads, or writes, them as they are at that time.
+    *arrays : array_like or Array
+        Only their shapes, dtypes and memory orders matter.
+    device : Device, int or str, optional
+        By default, where the Arrays live, or else `default_device()`.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> x = vknorm.asarray([[3.0, 4.0]])
+    >>> graph = vknorm.capture(lambda x: vknorm.scale_shift(vknorm.normalize(x), [10, 10]), x)
+    >>> graph(vknorm.asarray([[0.0, 2.0]])).numpy().round(3)
+    array([[ 0., 10.]], dtype=float32)
+    """
+    thread = threading.get_ident()
+    if thread in recordings:
+        raise Error("vknorm.capture cannot be nested; call the inner function directly")
+    if not callable(fn):
+        raise TypeError(f"fn must be callable; got {type(fn).__name__}")
+    record, results = Recording(), []
+    inputs = _stand_ins(record, unwrapped(arrays), device)
+
+    def fresh(array: Resident) -> Array:
+        """Memory that the caller holds would change in the next replay."""
+        storage, _ = record.note("a result of fn", array)
+        held = storage.span or any(storage is argument.storage for argument in inputs)
+        results.append(copy(array) if held else array)
+        return wrap(results[-1])
+
+    try:
+        recordings[thread] = record
+        returned = _mapped(fn(*map(wrap, inputs)), fresh)
+    finally:
+        recordings.pop(thread, None)
+    if device is not None and record.engine:
+        check_device(device, record.engine)
+    graph = object.__new__(Graph)
+    graph._replay, graph._returned = Replay(record, inputs, results), returned
+    return graph
+
+
+def replay_of(graph: Graph) -> Replay:
+    return graph._replay
+
+
+def _stand_ins(record: Recording, arrays: Sequence[Any], device: DeviceLike) -> list[Resident]:
+    """Make a dense array without values for each argument."""
+    home = next((array.storage.device for array in arrays if type(array) is Resident), None)
+    inputs = []
+    for index, value in enumerate(arrays):
+        name = f"array {index}"
+        if value is None:
+            raise TypeError(f"{name} must be an array; got None")
+        if type(value) is Resident:
+            engine, view = engine_of(value.storage.device), value.view
+        else:
+            engine = engine_of(home or resolve(device))
+            view = host_view(name, host_signature(host_array(name, value)))
+            check_size(name, view, engine.max_bytes)
+        stand_in = record.stand_in(engine, dense(view.dtype, view.shape, view.order))
+        inputs.append(record.note(name, stand_in))
+    return inputs
+
+
+def _mapped(value: Any, change: Callable[[Resident], Any]) -> Any:
+    """Rebuild what `fn` returned, with each Array changed."""
+    if isinstance(value, Array):
+        return change(*unwrapped([value]))
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))([_mapped(item, change) for item in value])
+    if value is not None:
+        raise ValueError(
+            f"fn must return Arrays, or tuples, lists or dicts of them; got {type(value).__name__}"
+        )
+    return None

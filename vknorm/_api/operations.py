@@ -1,0 +1,50 @@
+"""The public function of each declared operation."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vknorm._api.array import unwrapped, wrap
+from vknorm._api.device import check_device, engine_of, resolve
+from vknorm._execution.calls import execute, recording
+from vknorm._execution.engine import Engine, Resident
+from vknorm._ops.declaration import Operation
+
+
+def engine_for(values: Sequence[Any], device: object) -> Engine:
+    """Where the first Array lives, else where `device` says, else where the capture runs."""
+    for value in values:
+        if type(value) is Resident:
+            if device is not None:
+                check_device(device, value.storage.engine)
+            return value.storage.engine
+    record = recording() if device is None else None
+    return (record and record.engine) or engine_of(resolve(device))
+
+
+def call(
+    operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...], device: object = None
+) -> Any:
+    """Return the new array or the pair of them, or else `out` itself."""
+    values = unwrapped(arrays)
+    results = execute(engine_for(values, device), operation, values, options)
+    if not results:
+        return arrays[operation.arrays.index("out")]
+    if type(results[0]) is Resident:
+        return wrap(results[0]) if len(results) == 1 else tuple(map(wrap, results))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def public_function(operation: Operation) -> Callable[..., Any]:
+    """It is written out as source, because binding `*args` would double a call's time."""
+    declared, arrays, options = operation.describe, operation.arrays, operation.options
+    parameters = operation.parameters.values()
+    bare = inspect.Signature([inspect.Parameter(p.name, p.kind) for p in parameters])
+    given = (f"({''.join(f'{name}, ' for name in names)})" for names in (arrays, options))
+    scope: dict[str, Any] = {"__name__": "vknorm", "_call": call, "_operation": operation}
+    exec(f"def {operation.name}{bare}: return _call(_operation, {', '.join(given)}, device)", scope)
+    function = scope[operation.name]
+    functools.update_wrapper(function, declared, ("__doc__", "__annotations__"))
+    function.__defaults__, function.__kwdefaults__ = declared.__defaults__, declared.__kwdefaults__
+    return function  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""The one executor: it binds, queues, records and replays plans, whatever they compute."""

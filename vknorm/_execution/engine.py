@@ -1,0 +1,196 @@
+"""The executor: it plans, loads and runs calls on one opening of a device, and caches them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vknorm._core.errors import DeviceLostError, Error, OutOfMemoryError
+from vknorm._core.view import View
+from vknorm._execution.binding import Call, Signature, prepare
+from vknorm._ops.declaration import Operation
+from vknorm._planning.plan import Plan
+from vknorm._planning.target import Target
+from vknorm._runtime.hardware import Hardware
+from vknorm._runtime.session import Session, in_session
+from vknorm._runtime.stream import Program
+from vknorm._runtime.transfer import Download, Upload
+
+_MOST_CACHED = 1024
+
+
+class Storage:
+    """Memory on a device, which returns to the pool with its last view. It keeps its Device open.
+
+    Without a loan it only stands for a value that a graph will compute.
+    """
+
+    __slots__ = ("_loan", "device", "engine", "span")
+
+    def __init__(self, engine: Engine, loan: Any = None) -> None:
+        self.engine, self.device, self._loan = engine, engine.owner(), loan
+        self.span = loan and loan.item.span
+
+
+class Resident(NamedTuple):
+    """An array on a device."""
+
+    storage: Storage
+    view: View
+
+
+class Job(NamedTuple):
+    """A call that is ready to run on any buffers."""
+
+    call: Call
+    program: Program
+    push: bytes
+
+
+class Engine:
+    """`subgroups_work` is asked once, before the first plan that relies on them."""
+
+    def __init__(
+        self,
+        owner: Any,
+        hardware: Hardware,
+        target: Target,
+        staged: bool,
+        subgroups_work: Callable[[Engine], bool],
+    ) -> None:
+        self.owner: Callable[[], Any] = weakref.ref(owner)
+        self.session = Session(hardware, target.submission_bytes, staged)
+        self.hardware, self.max_bytes, self.staged = hardware, hardware.max_tensor_bytes, staged
+        self.target = self.first_target = target
+        self.jobs: dict[Hashable, Job] = {}  # by signature
+        self.plans: dict[Hashable, Plan] = {}  # by problem, so whatever the scalars
+        self._subgroups_work, self._trusts_subgroups = subgroups_work, False
+
+    def retarget(self, target: Target) -> None:
+        """Plan for other limits from now on."""
+        self.target, self.jobs, self.plans = target, {}, {}
+
+    def job(self, operation: Operation, signatures: list[Any], options: tuple[Any, ...]) -> Job:
+        # 2.0 equals 2, but is no group count: the types are part of the key.
+        types = tuple(map(type, options))
+        key = operation, options, repr(options) if tuple in types else types, *signatures
+        try:
+            found, hashable = self.jobs.get(key), True
+        except TypeError:
+            found, hashable = None, False
+        if not hashable:
+            return self.job(
+                operation, signatures, tuple(map(_hashable, operation.options, options))
+            )
+        return found or self._new_job(key, operation, signatures, options)
+
+    @in_session
+    def _new_job(
+        self, key: Hashable, operation: Operation, signatures: list[Signature], options: Any
+    ) -> Job:
+        call = prepare(operation, signatures, options, self.target, self.max_bytes, self.plans)
+        fast = any(dispatch.shader.subgroup_operations for dispatch in call.plan.dispatches)
+        try:
+            if fast and not self._trusts_subgroups:
+                self._trusts_subgroups = self._subgroups_work(self)
+            job = self.load(call) if self._trusts_subgroups or not fast else None
+        except Error as error:
+            if not fast or isinstance(error, OutOfMemoryError | DeviceLostError):
+                raise
+            job = None
+        if job is None:
+            # Some drivers report subgroups, then reject them or get them wrong.
+            self.retarget(replace(self.target, subgroups=False))
+            return self._new_job(key, operation, signatures, options)
+        self.jobs[key] = job
+        for cache in (self.jobs, self.plans):
+            while len(cache) > _MOST_CACHED:
+                del cache[next(iter(cache))]
+        return job
+
+    @in_session
+    def load(self, call: Call) -> Job:
+        """Make the pipelines of a call's plan, and lay out its push constants."""
+        program, push = Program(self.target.submission_bytes), bytearray()
+        self.session.programs.add(program)
+        for dispatch in call.plan.dispatches:
+            shader, block = dispatch.shader, dispatch.push_bytes(call.scalars)
+            pipeline = self.session.pipelines.get(shader, shader.constant_words(dispatch.constants))
+            pairs = zip(dispatch.ranges, shader.interface.bindings, strict=True)
+            ranges = [(*part, binding.written) for part, binding in pairs]
+            part = program.part_for(dispatch.work)
+            part.add(pipeline, ranges, dispatch.grid, len(push), len(block))
+            push += block
+        return Job(call, program, bytes(push))
+
+    @in_session
+    def run(self, job: Job, arguments: Sequence[Any]) -> list[Any]:
+        """Run on a span for each argument on the device, else its array. Return the new results."""
+        (call, program, push), session = job, self.session
+        spans = [*arguments]
+        results: list[Any] = []
+        for view, size in call.created:
+            storage = Storage(self, session.pool.take(size))
+            results.append(tuple.__new__(Resident, (storage, view)))
+            spans.append(storage.span)
+        if call.downloads:
+            spans += [None] * (call.slots - len(spans))
+        scratch = []
+        for size in call.plan.scratch:
+            scratch.append(loan := session.pool.take(size))
+            spans.append(loan.item.span)
+        if not (call.uploads or call.downloads):
+            session.stream.run(program, spans, push)
+            return results
+
+        uploads, downloads = [], []
+        for slot, placement, lend in call.uploads:
+            uploads.append(upload := Upload(session, arguments[slot], placement, lend))
+            spans[slot] = upload.span
+        for slot, placement in call.downloads:
+            downloads.append((slot, download := Download(session, placement)))
+            spans[slot] = download.span
+        for upload in uploads:
+            upload.send()
+        session.stream.run(program, spans, push)
+        if downloads and program.parts:
+            for _, download in downloads:
+                download.request()
+            session.stream.wait()
+        for slot, download in downloads:
+            if slot < len(arguments):
+                download.collect(arguments[slot])
+            else:
+                results.append(download.collect())
+        return results
+
+    @in_session
+    def synchronize(self) -> None:
+        self.session.stream.wait()
+        self.session.pool.trim()
+
+    @in_session
+    def memory_stats(self) -> dict[str, int]:
+        session, pool = self.session, self.session.pool
+        staging = [] if session.unified else [session.host_pool]
+        return {
+            "used_bytes": pool.reserved - pool.cached,
+            "cached_bytes": pool.cached,
+            "host_bytes": session.results.reserved + sum(p.reserved for p in staging),
+            "allocations": sum(p.allocations for p in [pool, *staging]),
+            "pipelines": len(session.pipelines),
+            "plans": len(self.plans),
+        }
+
+
+def _hashable(name: str, option: Any) -> Any:
+    option = option.tolist() if isinstance(option, np.ndarray) else option
+    if isinstance(option, list | tuple):
+        return tuple(_hashable(name, item) for item in option)
+    if option.__hash__ is None:
+        raise ValueError(f"{name} cannot be a {type(option).__name__}; got {option!r}")
+    return option

@@ -1,0 +1,105 @@
+"""Takes one thread's calls inside `capture`, and joins their plans into one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vknorm._core.view import View
+from vknorm._execution.arguments import escaped, gather
+from vknorm._execution.binding import Call, host_view
+from vknorm._execution.engine import Engine, Resident, Storage
+from vknorm._execution.transfers import upload
+from vknorm._ops.declaration import Operation
+from vknorm._planning.plan import Dispatch, Plan
+from vknorm._runtime.pool import size_class
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    call: Call
+    buffers: list[object]  # for each slot of the plan, its storage or a token for scratch
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.engine: Engine | None = None  # of the first array, and so of the graph
+        self.sizes: dict[object, int] = defaultdict(int)
+        self.uses: dict[Storage, dict[View, bool]] = defaultdict(dict)  # -> whether it is written
+        self._stand_ins: set[Storage] = set()
+        self._steps: list[_Step] = []
+
+    def stand_in(self, engine: Engine, view: View) -> Resident:
+        self._stand_ins.add(storage := Storage(engine))
+        return Resident(storage, view)
+
+    def note(self, name: str, array: Resident, written: bool = False) -> Resident:
+        """Count `array` among those that the graph uses."""
+        storage, view = array
+        if storage.span is None and storage not in self._stand_ins:
+            raise escaped(name)
+        self.engine = self.engine or storage.engine
+        if storage.engine is not self.engine:
+            home = self.engine.owner()
+            raise ValueError(
+                f"a Graph runs on one Device; got {home!r} and another, {storage.device!r}"
+            )
+        self.sizes[storage] = max(self.sizes[storage], view.buffer_bytes)
+        self.uses[storage][view] = written or self.uses[storage].get(view, False)
+        return array
+
+    def add(
+        self, engine: Engine, operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...]
+    ) -> list[Resident]:
+        arrays = _frozen(engine, operation, arrays)
+        call = engine.job(operation, gather(engine, operation, arrays, True)[0], options).call
+        for name, array in zip(operation.arrays, arrays, strict=True):
+            if array:
+                self.note(name, array, written=name in operation.writes)
+        made = [self.note("a result", self.stand_in(engine, view)) for view, _ in call.created]
+        scratch = {object(): size for size in call.plan.scratch}
+        self.sizes |= scratch
+        self._steps.append(_Step(call, [*(a and a.storage for a in (*arrays, *made)), *scratch]))
+        return made
+
+    def link(self, lasting: Sequence[object]) -> Plan:
+        """Join the steps. `lasting` buffers take the first slots; the others share scratch."""
+        slots = {buffer: slot for slot, buffer in enumerate(lasting)}
+        last_use = {
+            buffer: step
+            for step in self._steps
+            for buffer in step.buffers
+            if buffer is not None and buffer not in slots
+        }
+        scratch: list[int] = []
+        free: dict[int, list[int]] = defaultdict(list)
+        dispatches: list[Dispatch] = []
+        for step in self._steps:
+            passing = [buffer for buffer in dict.fromkeys(step.buffers) if buffer in last_use]
+            for buffer in (buffer for buffer in passing if buffer not in slots):
+                size = size_class(self.sizes[buffer])
+                if not free[size]:
+                    free[size].append(len(lasting) + len(scratch))
+                    scratch.append(size)
+                slots[buffer] = free[size].pop()
+            moves = [slots.get(buffer, -1) for buffer in step.buffers]
+            dispatches += step.call.plan.moved(moves, step.call.scalars)
+            for buffer in passing:
+                if last_use[buffer] is step:
+                    free[size_class(self.sizes[buffer])].append(slots[buffer])
+        return Plan(tuple(dispatches), tuple(scratch))
+
+
+def _frozen(engine: Engine, operation: Operation, arrays: Sequence[Any]) -> list[Any]:
+    """Copy the parameters that are on the host to the device, once and for all."""
+    given = dict(zip(operation.arrays, arrays, strict=True))
+    hosts = [name for name, a in given.items() if a is not None and type(a) is not Resident]
+    for name in (name for name in ("x", *operation.writes) if name in hosts):
+        kind = type(given[name]).__name__
+        raise ValueError(f"inside vknorm.capture, {name} must be a vknorm.Array; got {kind}")
+    x = given["x"].view if given.get("x") else None
+    for name, signature, host in zip(given, *gather(engine, operation, arrays, True), strict=True):
+        if name in hosts:
+            view = host_view(name, signature, x, name in operation.like_x)
+            given[name] = upload(engine, name, host, view)
+    return list(given.values())

@@ -1,0 +1,113 @@
+"""A recording as one job, which runs on new arguments without planning."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vknorm._core.host import host_array, is_floating, stored_dtype
+from vknorm._core.view import is_broadcast, share_memory
+from vknorm._execution.arguments import escaped
+from vknorm._execution.binding import Call
+from vknorm._execution.calls import copy, execute
+from vknorm._execution.engine import Resident, Storage
+from vknorm._execution.recording import Recording
+from vknorm._execution.transfers import upload
+from vknorm._ops.copy import ASSIGN
+from vknorm._runtime.session import in_session
+
+
+class Replay:
+    """The job's slots are the inputs, the arrays that stay live, the results, and then scratch."""
+
+    def __init__(
+        self, recording: Recording, inputs: Sequence[Resident], results: Sequence[Resident]
+    ) -> None:
+        if recording.engine is None:
+            raise ValueError("fn must take or use at least one Array; it had none")
+        self.engine, self.session = recording.engine, recording.engine.session
+        self.device, self.views = self.engine.owner(), [array.view for array in inputs]
+        self._written = [any(recording.uses[array.storage].values()) for array in inputs]
+        self._live = {storage: uses for storage, uses in recording.uses.items() if storage.span}
+        self.live_spans = [storage.span for storage in self._live]
+        self._results = {storage: (view, recording.sizes[storage]) for storage, view in results}
+        plan = recording.link([*(a.storage for a in inputs), *self._live, *self._results])
+        self.job = self.engine.load(Call(plan, created=tuple(self._results.values())))
+
+    @in_session
+    def run(self, arrays: Sequence[Any]) -> dict[Storage, Storage]:
+        """Return the memory that has taken the place of each result's stand-in."""
+        given = [self._checked(index, value) for index, value in enumerate(arrays)]
+        self._refuse_overlaps(given)
+        inputs = [self._placed(index, value) for index, value in enumerate(given)]
+        made = self.engine.run(self.job, [a.storage.span for a in inputs] + self.live_spans)
+        for value, array, written in zip(given, inputs, self._written, strict=True):
+            if written and array is not value:
+                execute(self.engine, ASSIGN, (array, value), ())
+        return {stand_in: a.storage for stand_in, a in zip(self._results, made, strict=True)}
+
+    def _checked(self, index: int, value: Any) -> Any:
+        """Return the argument on the device or as a NumPy array, if it fits the recorded calls."""
+        view, name = self.views[index], f"array {index}"
+        if isinstance(value, Resident):
+            if value.storage.span is None:
+                raise escaped(name)
+            if value.storage.engine is not self.engine:
+                raise ValueError(
+                    f"{name} lives on another Device than this Graph ({self.device!r}); "
+                    "move it with vknorm.asarray(a, device=...)"
+                )
+            dtype, shape = value.view[:2]
+        else:
+            if self._written[index] and not _can_receive(value):
+                raise ValueError(
+                    f"this Graph writes to {name}, so it must be an Array or a writable "
+                    "floating-point NumPy array"
+                )
+            value = host_array(name, value)
+            dtype, shape = stored_dtype(name, value.dtype), value.shape
+        if shape != view.shape or dtype != view.dtype:
+            raise ValueError(
+                f"{name} must be {view.dtype} of shape {view.shape}, as when it was captured; "
+                f"got {dtype} of shape {shape}"
+            )
+        return value
+
+    def _refuse_overlaps(self, given: Sequence[Any]) -> None:
+        """The stand-ins were planned as separate memory."""
+        for index, (value, written) in enumerate(zip(given, self._written, strict=True)):
+            for other in range(len(given) if written else 0):
+                if other != index and _overlap(value, given[other]):
+                    _refuse_overlap(index, f"array {other}")
+            uses = self._live.get(value.storage, {}) if isinstance(value, Resident) else {}
+            for view, live_written in uses.items():
+                if (written or live_written) and view.overlaps(value.view):
+                    _refuse_overlap(index, "an Array that the captured function refers to")
+
+    def _placed(self, index: int, value: Any) -> Resident:
+        """Return the argument as the recorded dispatches expect it, through a copy if need be."""
+        view, on_device = self.views[index], isinstance(value, Resident)
+        array: Resident = value if on_device else upload(self.engine, f"array {index}", value)
+        same = array.view == view or array.view.coincides(view)
+        return array if same else copy(array, None, view.order)
+
+
+def _can_receive(value: Any) -> bool:
+    if not (isinstance(value, np.ndarray) and value.flags.writeable):
+        return False
+    return is_floating(value.dtype) and not (
+        value.size and is_broadcast(value.shape, value.strides)
+    )
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, Resident) and isinstance(b, Resident):
+        return a.storage is b.storage and a.view.overlaps(b.view)
+    return not isinstance(a, Resident) and not isinstance(b, Resident) and share_memory(a, b)
+
+
+def _refuse_overlap(index: int, other: str) -> NoReturn:
+    raise ValueError(
+        f"array {index} overlaps {other}, and this Graph writes to one of them; pass a copy, or "
+        "capture a function that takes that memory once"
+    )

@@ -1,0 +1,55 @@
+"""Timing a replay by the device's own clock."""
+
+import statistics
+import time
+from collections.abc import Sequence
+
+from vknorm._execution.engine import Resident
+from vknorm._execution.replay import Replay
+from vknorm._execution.transfers import allocate
+from vknorm._runtime.session import in_session
+
+_REPEATS = 5
+
+
+@in_session
+def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: float) -> float:
+    """The median time of one call in a run of `calls`, which is first repeated for some seconds.
+
+    Each call waits for the one before it, as the layers of a model do.
+    """
+    (call, program, push), stream = replay.job, replay.session.stream
+    hardware, queue, times = replay.engine.hardware, stream.queue, []
+    sizes = [*(size for _, size in call.created), *call.plan.scratch]
+    inputs = [tuple(array.storage for array in arrays) for arrays in calls]
+    own = {given: [allocate(replay.engine, size) for size in sizes] for given in set(inputs)}
+    bound = [[s.span for s in i] + replay.live_spans + [s.span for s in own[i]] for i in inputs]
+
+    def run() -> None:
+        for spans in bound:
+            queue.barrier()
+            stream.run(program, spans, push)
+
+    start = time.perf_counter()
+    while time.perf_counter() - start < warm_up:
+        run()
+        stream.submit()
+        stream.wait(queue.submitted - 1)
+    for _ in range(_REPEATS):
+        if hardware.timestamp_bits:
+            run()  # so that the device is busy while the timed run is recorded
+            stream.submit()
+            queue.timestamp(0)
+            run()
+            queue.timestamp(1)
+            stream.wait()
+            first, last = queue.timestamps()
+            ticks = (last - first) % (1 << hardware.timestamp_bits)
+            times.append(ticks * hardware.timestamp_period / 1e3)
+        else:
+            stream.wait()
+            start = time.perf_counter()
+            run()
+            stream.wait()
+            times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times) / len(calls)

@@ -1,0 +1,42 @@
+"""Arrays that come to a device, or leave it, outside any call."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vknorm._core.host import placement
+from vknorm._core.view import View
+from vknorm._execution.binding import can_lend, check_size, host_signature, host_view
+from vknorm._execution.engine import Engine, Resident, Storage
+from vknorm._runtime.session import in_session
+from vknorm._runtime.transfer import Download, Upload
+
+
+@in_session
+def allocate(engine: Engine, size: int) -> Storage:
+    return Storage(engine, engine.session.pool.take(size))
+
+
+@in_session
+def upload(engine: Engine, name: str, host: NDArray[Any], view: View | None = None) -> Resident:
+    """Copy the argument `name` to the device, as the dense `view` or else as it is."""
+    session, signature = engine.session, host_signature(host)
+    view = view or host_view(name, signature)
+    check_size(name, view, engine.max_bytes)
+    lend = can_lend(signature, view) and not session.unified
+    transfer = Upload(session, host, placement(view), lend)
+    if view.size:
+        transfer.send()
+    if lend:  # the caller may change its array at once
+        session.stream.wait()
+    return Resident(Storage(engine, transfer.loan), view)
+
+
+@in_session
+def download(engine: Engine, array: Resident) -> NDArray[Any]:
+    """`array` is dense, and starts where its storage does."""
+    transfer = Download(engine.session, placement(array.view), array.storage.span)
+    if array.view.size:
+        transfer.request()
+        engine.session.stream.wait()
+    return transfer.collect()

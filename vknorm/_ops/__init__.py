@@ -1,0 +1,1 @@
+"""The operations. Each declares its arguments, checks them, and reduces them to a problem."""

@@ -1,0 +1,59 @@
+"""How an operation declares itself: by its signature, which is also the public function's.
+
+The annotations below say which arguments are arrays, and what is done with them. The body gets each
+as a `View`, or None. It checks them, and returns a problem and the scalars to push with its plan.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+
+# Callers pass host data or Arrays, and the body sees views, so a type checker is told `Any`.
+Tensor: TypeAlias = Annotated[Any, "read", "like x"]  # host data goes up in x's memory order
+Values: TypeAlias = Annotated[Any, "read"]
+Weights: TypeAlias = Annotated[Any, "read", "lasting"]  # an adapter may keep it on the device
+Output: TypeAlias = Annotated[Any, "written", "like x"]  # of x's shape, or None
+DeviceLike: TypeAlias = Any
+Result: TypeAlias = Any  # a NumPy array or an Array, as `out` is, or else as x is
+Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Operation:
+    """Most fields are names of arguments. The first of `arrays` leads.
+
+    Without `results` it returns `out`, which is made in x's image if the caller gives none.
+    Otherwise it returns new arrays, whose views are those fields of its problem.
+    """
+
+    def __init__(self, describe: Callable[..., Any], *results: str) -> None:
+        self.name, self.describe, self.results = describe.__name__, describe, results or ("out",)
+        self.parameters = names = inspect.signature(describe).parameters
+        hints = get_type_hints(describe, include_extras=True)
+
+        def marked(mark: str) -> tuple[str, ...]:
+            return tuple(name for name in names if mark in _marks(hints[name]))
+
+        self.reads, self.writes = marked("read"), marked("written")
+        self.like_x, self.weights = marked("like x"), marked("lasting")
+        self.arrays = self.reads + self.writes
+        self.options = tuple(name for name in names if name not in (*self.arrays, "device"))
+        self.required = tuple(n for n in self.arrays if names[n].default is names[n].empty)
+
+
+def _marks(hint: Any) -> set[str]:
+    return {*getattr(hint, "__metadata__", ())}.union(*map(_marks, get_args(hint)))
+
+
+OPERATIONS: dict[str, Operation] = {}  # the public ones
+
+
+def operation(*results: str) -> Callable[[_Function], _Function]:
+    """Declare a public operation."""
+
+    def register(function: _Function) -> _Function:
+        OPERATIONS[function.__name__] = Operation(function, *results)
+        return function
+
+    return register

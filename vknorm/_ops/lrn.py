@@ -1,0 +1,83 @@
+"""Local response normalization."""
+
+from __future__ import annotations
+
+import math
+
+from vknorm._core import arguments as check
+from vknorm._core.view import Shape
+from vknorm._ops.declaration import (
+    Activation,
+    DeviceLike,
+    Output,
+    Result,
+    Tensor,
+    operation,
+)
+from vknorm._ops.operands import epilogue, find_channels
+from vknorm._planning.lrn import LocalResponse
+
+# A software driver ends loops silently after 65,535 iterations.
+_MOST_WINDOW_TERMS = 16384
+_POWERS = {0.5: "ONE_HALF", 0.75: "THREE_QUARTERS"}
+
+
+@operation()
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    *,
+    channel_axis: int = 1,
+    window: str = "torch",
+    within_channel: bool = False,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Compute ``x / (k + alpha / size * sum(x**2)) ** beta`` over a window of channels.
+
+    Neighbours out of range count as 0. `activation`, `out` and `device` are `group_norm`'s.
+
+    Parameters
+    ----------
+    size : int
+        The length of the window.
+    channel_axis : int
+        Any axis.
+    window : {"torch", "onnx"}
+        For an even size, whether the extra neighbour comes before the centre or after it.
+    within_channel : bool
+        Sum a size x size square of NCHW or NHWC data instead, and divide alpha by size**2.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.local_response_norm([[1, 2]], 2, alpha=2, beta=1).round(3)
+    array([[0.5  , 0.333]], dtype=float32)
+    """
+    axis = find_channels(x, channel_axis)
+    size, beta = check.integer("size", size, least=1), check.number("beta", beta, signed=True)
+    alpha, k = check.number("alpha", alpha), check.number("k", k)
+    if not isinstance(window, str) or window.lower() not in ("torch", "onnx"):
+        raise ValueError(f"window must be 'torch' or 'onnx'; got {window!r}")
+    axes: Shape = (axis,)
+    if check.flag("within_channel", within_channel):
+        if len(x.shape) != 4 or axis not in (1, 3):
+            raise ValueError(
+                "within_channel needs NCHW or NHWC data: 4 axes, with channel_axis 1 or -1; "
+                f"got shape {x.shape} with channel_axis={channel_axis}"
+            )
+        axes = (2, 3) if axis == 1 else (1, 2)
+    if math.prod(min(size, x.shape[a]) for a in axes) > _MOST_WINDOW_TERMS:
+        raise ValueError(
+            f"size must give a window of at most {_MOST_WINDOW_TERMS} elements; got {size}"
+        )
+    before = size // 2 if window.lower() == "torch" else (size - 1) // 2
+    if beta == 0:  # the divisor is 1, also where its base is 0
+        alpha, k = 0.0, 1.0
+    name, scalars = epilogue(activation, alpha=alpha / size ** len(axes), beta=beta, k=k)
+    power = _POWERS.get(beta, "ANY_POWER")
+    return LocalResponse(x, out, axes, before, size - 1 - before, power, name), scalars

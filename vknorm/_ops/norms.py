@@ -1,0 +1,279 @@
+"""The operations that measure groups of x: five norms, and `moments`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from vknorm._core import arguments as check
+from vknorm._core.view import Shape, View, dense
+from vknorm._ops import operands
+from vknorm._ops.declaration import (
+    Activation,
+    DeviceLike,
+    Output,
+    Result,
+    Tensor,
+    Values,
+    Weights,
+    operation,
+)
+from vknorm._planning.builder import present
+from vknorm._planning.normalization import Moments, Normalize
+
+_FLOAT32_EPSILON = 2.0**-23
+
+
+@operation()
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    weight: Weights | None = None,
+    bias: Weights | None = None,
+    eps: float = 1e-5,
+    *,
+    channel_axis: int = 1,
+    residual: Tensor | None = None,
+    pre_bias: Values | None = None,
+    sum_out: Output = None,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Normalize each group of channels of each sample.
+
+    With ``s = x + residual + pre_bias``, the result is
+    ``activation((s - mean) / sqrt(var + eps) * weight + bias)``, in float32 with one rounding.
+
+    Parameters
+    ----------
+    x : array_like or Array
+        At least two axes, of which axis 0 is the batch.
+    num_groups : int
+        Divides the number of channels C.
+    weight, bias, pre_bias : array_like or Array, optional
+        Shape (C,), or (N, C) for a set per sample, or aligned with x, such as (C, 1, 1).
+    eps : float
+        Added to the population variance.
+    channel_axis : int
+        1 for NCHW, -1 for NHWC.
+    residual : array_like or Array, optional
+        Broadcasts to x.
+    sum_out : ndarray or Array, optional
+        Receives ``s``. It may be `residual` itself.
+    activation : str or tuple, optional
+        "relu", "silu" or "swish", "gelu", "gelu_tanh", "sigmoid", "tanh", "hardswish",
+        ("leaky_relu", slope) or ("clip", low, high).
+    out : ndarray or Array, optional
+        Receives the result. It may be x, and may have another float dtype.
+    device : Device, int or str, optional
+        By default, where the Arrays live, or else `default_device()`.
+
+    Returns
+    -------
+    ndarray or Array
+        `out`, or a new array in x's memory order: an Array, without waiting, if x is one. float16
+        and bfloat16 keep their dtype; everything else gives float32.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.group_norm([[1, 3, 10, 30]], 2).round(3)
+    array([[-1.,  1., -1.,  1.]], dtype=float32)
+    """
+    axis = operands.find_channels(x, channel_axis, batched=True)
+    groups = check.integer("num_groups", num_groups, least=1)
+    if x.shape[axis] % groups:
+        hint = operands.layout_hint(x, axis, {a: x.shape[a] % groups == 0 for a in (1, -1)})
+        raise ValueError(
+            f"num_groups must divide the {x.shape[axis]} channels on axis {axis} of x's shape "
+            f"{x.shape}; got {groups}{hint}"
+        )
+    values = present(weight=weight, bias=bias, pre_bias=pre_bias)
+    views = {name: operands.per_channel(name, view, x, axis) for name, view in values.items()}
+    views |= _tensors(x, residual, sum_out, out)
+    split = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+    roles = ("k" + "s" * (axis - 1) + "gc").ljust(len(split), "s")
+    return _problem(
+        roles, "STANDARD", eps, activation, {n: v.reshape(split) for n, v in views.items()}
+    )
+
+
+@operation()
+def instance_norm(
+    x: Tensor,
+    *,
+    weight: Weights | None = None,
+    bias: Weights | None = None,
+    eps: float = 1e-5,
+    channel_axis: int = 1,
+    residual: Tensor | None = None,
+    pre_bias: Values | None = None,
+    sum_out: Output = None,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Normalize each channel of each sample: `group_norm` with one channel in a group.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.instance_norm([[[1, 3], [10, 30]]], weight=[1, 2]).round(3)
+    array([[[-1.,  1.],
+            [-2.,  2.]]], dtype=float32)
+    """
+    groups = max(x.shape[operands.find_channels(x, channel_axis, batched=True)], 1)
+    fused = {"residual": residual, "pre_bias": pre_bias, "sum_out": sum_out, "out": out}
+    return group_norm(
+        x, groups, weight, bias, eps, channel_axis=channel_axis, activation=activation, **fused
+    )
+
+
+@operation()
+def layer_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Weights | None = None,
+    bias: Weights | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    pre_bias: Values | None = None,
+    sum_out: Output = None,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Normalize over the trailing axes. The formula and other arguments are `group_norm`'s.
+
+    Parameters
+    ----------
+    normalized_shape : int or tuple of int
+        The lengths of the trailing axes.
+    weight, bias, pre_bias : array_like or Array, optional
+        Of `normalized_shape`, or of x's rank and broadcasting to it, such as (N, 1, D).
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.layer_norm([[1, 3]], 2, bias=[10, 10]).round(3)
+    array([[ 9., 11.]], dtype=float32)
+    """
+    roles, views = _trailing(x, normalized_shape, weight=weight, bias=bias, pre_bias=pre_bias)
+    return _problem(roles, "STANDARD", eps, activation, views | _tensors(x, residual, sum_out, out))
+
+
+@operation()
+def rms_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Weights | None = None,
+    eps: float | None = None,
+    *,
+    residual: Tensor | None = None,
+    pre_bias: Values | None = None,
+    sum_out: Output = None,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Compute ``s / sqrt(mean(s**2) + eps) * weight`` over the trailing axes.
+
+    The arguments are `layer_norm`'s. `eps=None` is float32's machine epsilon, for every dtype.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.rms_norm([[1, 7]], 2).round(3)
+    array([[0.2, 1.4]], dtype=float32)
+    """
+    roles, views = _trailing(x, normalized_shape, weight=weight, pre_bias=pre_bias)
+    eps = _FLOAT32_EPSILON if eps is None else eps
+    return _problem(roles, "RMS", eps, activation, views | _tensors(x, residual, sum_out, out))
+
+
+@operation()
+def normalize(
+    x: Tensor,
+    p: float = 2,
+    axis: int | Sequence[int] = 1,
+    eps: float = 1e-12,
+    *,
+    activation: Activation = None,
+    out: Output = None,
+    device: DeviceLike = None,
+) -> Result:
+    """Compute ``x / max(norm(x, p), eps)`` along `axis`, for p of 1 or 2.
+
+    `activation`, `out` and `device` are `group_norm`'s.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.normalize([[1, -3]], p=1).round(3)
+    array([[ 0.25, -0.75]], dtype=float32)
+    """
+    if isinstance(p, bool) or p not in (1, 2):
+        raise ValueError(f"p must be 1 or 2; got {p!r}")
+    if not (axes := check.axes("axis", axis, x.shape)):
+        raise ValueError(f"axis must name at least one axis; got {axis!r}")
+    return _problem(_reducing(axes, x), f"L{int(p)}", eps, activation, {"x": x, "y": out})
+
+
+@operation("mean", "var")
+def moments(
+    x: Tensor,
+    axes: int | Sequence[int] | None,
+    *,
+    keepdims: bool = False,
+    device: DeviceLike = None,
+) -> tuple[Result, Result]:
+    """Return the mean and the population variance over `axes`, as float32 arrays of x's kind.
+
+    `axes` and `keepdims` mean what `axis` and `keepdims` do in `numpy.var`.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.moments([[1, 3], [10, 30]], 1)
+    (array([ 2., 20.], dtype=float32), array([  1., 100.], dtype=float32))
+    """
+    keep, rank = check.flag("keepdims", keepdims), len(x.shape)
+    reduced = tuple(range(rank)) if axes is None else check.axes("axes", axes, x.shape)
+    kept = [axis for axis in range(rank) if keep or axis not in reduced]
+    shape = tuple(1 if axis in reduced else x.shape[axis] for axis in kept)
+    if x.size == 0 and all(shape):
+        raise ValueError(
+            f"axes must not include an empty axis of x's shape {x.shape}; got {axes!r}"
+        )
+    result = dense("float32", shape, [kept.index(axis) for axis in x.order if axis in kept])
+    return Moments(x, result, result, _reducing(reduced, x)), {}
+
+
+def _problem(roles: str, norm: str, eps: Any, activation: Any, views: dict[str, Any]) -> Result:
+    activation, scalars = operands.epilogue(activation, eps=check.number("eps", eps))
+    return Normalize(roles=roles, norm=norm, activation=activation, **views), scalars
+
+
+def _tensors(x: View, residual: View | None, total: View | None, out: View) -> dict[str, View]:
+    if residual and not operands.broadcasts(residual.shape, x.shape):
+        raise ValueError(f"residual must broadcast to x's shape {x.shape}; got {residual.shape}")
+    return present(x=x, y=out, residual=residual and residual.broadcast(x.shape), sum=total)
+
+
+def _trailing(x: View, normalized_shape: Any, **values: View | None) -> tuple[str, dict[str, View]]:
+    """Return the axes' roles, and the values broadcast to x."""
+    normalized = check.integers("normalized_shape", normalized_shape)
+    if not normalized or x.shape[-len(normalized) :] != normalized:
+        raise ValueError(
+            f"normalized_shape must be the last axes of x's shape {x.shape}; got {normalized}"
+        )
+    views = {
+        n: operands.per_element(n, view, x, normalized) for n, view in present(**values).items()
+    }
+    return ("c" * len(normalized)).rjust(len(x.shape), "k"), views
+
+
+def _reducing(axes: Shape, x: View) -> str:
+    return "".join("s" if axis in axes else "k" for axis in range(len(x.shape)))

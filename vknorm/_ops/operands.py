@@ -1,0 +1,76 @@
+"""What operations share: checking the shapes of their arrays against x's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from vknorm._core import arguments as check
+from vknorm._core.view import Shape, View
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(n in (1, m) for n, m in pairs)
+
+
+def epilogue(activation: Any, **scalars: float) -> tuple[str, dict[str, float]]:
+    """Return the activation's name, and `scalars` with its arguments among them."""
+    name, a, b = check.activation(activation)
+    return name, {**scalars, "activation_a": a, "activation_b": b}
+
+
+def find_channels(x: View, value: object, *, batched: bool = False) -> int:
+    """Check a `channel_axis`."""
+    if len(x.shape) < 2:
+        raise ValueError(f"x must have at least 2 axes, such as (N, C, H, W); got shape {x.shape}")
+    axis = check.axis("channel_axis", value, x.shape)
+    if batched and axis == 0:
+        raise ValueError(f"channel_axis cannot be axis 0, which is the batch; got {value}")
+    return axis
+
+
+def layout_hint(x: View, axis: int, fits: Mapping[int, bool]) -> str:
+    """Suggest the other common channel axis, if the call would fit that one."""
+    if axis == 1 and fits[-1]:
+        return " (NHWC data? pass channel_axis=-1)"
+    if axis == len(x.shape) - 1 and fits[1]:
+        return " (NCHW data? pass channel_axis=1)"
+    return ""
+
+
+def per_channel(name: str, view: View, x: View, axis: int) -> View:
+    """Broadcast values that vary by channel, and perhaps by sample, to x's shape."""
+    shape = x.shape
+    batch, channels = shape[0], shape[axis]
+    allowed = tuple(n if a in (0, axis) else 1 for a, n in enumerate(shape))
+    if len(view.shape) >= 3 and broadcasts(view.shape, allowed):
+        return view.broadcast(shape)
+    if view.shape == (channels,) or (axis > 0 and view.shape in ((batch, channels), (1, channels))):
+        steps = dict(zip((0, axis), view.broadcast((batch, channels)).strides, strict=True))
+        return view._replace(shape=shape, strides=tuple(steps.get(a, 0) for a in range(len(shape))))
+
+    forms = [(channels,), *[(batch, channels)] * (axis > 0), *[allowed] * (len(shape) > 2)]
+    fits = {a: view.shape in ((shape[a],), (batch, shape[a])) for a in (1, -1)}
+    hint = layout_hint(x, axis, fits)
+    if axis == 0 and len(view.shape) == 2:
+        hint = " (there are no per-sample values when the channel axis is 0)"
+    raise ValueError(
+        f"{name} must have shape {' or '.join(map(str, forms))} for x of shape {shape} with "
+        f"channels on axis {axis}; got {view.shape}{hint}"
+    )
+
+
+def per_element(name: str, view: View, x: View, normalized: Shape) -> View:
+    """Broadcast the values of a layer or RMS norm to x's shape."""
+    shape = x.shape
+    if view.shape == normalized or (
+        len(view.shape) == len(shape) and broadcasts(view.shape, shape)
+    ):
+        return view.broadcast(shape)
+    hint = ""
+    if len(shape) > len(view.shape) and view.shape == (shape[0], *normalized):
+        spread = (shape[0],) + (1,) * (len(shape) - len(view.shape)) + normalized
+        hint = f" (one set for each sample? reshape it to {spread})"
+    raise ValueError(
+        f"{name} must have shape {normalized}, or have {len(shape)} axes and broadcast to x's "
+        f"shape {shape}; got {view.shape}{hint}"
+    )

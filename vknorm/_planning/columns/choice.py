@@ -1,0 +1,84 @@
+"""Picks a schedule for columns by the target's rules."""
+
+import math
+
+from vknorm._core.view import ITEMSIZE
+from vknorm._planning.builder import ceil_div, round_up
+from vknorm._planning.columns.legal import Schedule, Tiling, fitted, may_reread, parts_of, tilings
+from vknorm._planning.grouping import Work
+from vknorm._planning.target import Target
+
+# A partial must stand for this many bytes, to keep scratch memory under 2% of the tensor.
+_BYTES_PER_PARTIAL = 64 * ITEMSIZE["stat"]
+
+
+def choose(target: Target, work: Work) -> Schedule | None:
+    """Return None if the row passes suit these groups better."""
+    if not (tiling := _tiling(target, work)):
+        return None
+    (tiles, most_rows), rules = fitted(target, work, tiling), target.rules
+    height, itemsize = work.grouping.height, work.tensors["x"].itemsize
+    strips = work.grouping.batch * ceil_div(work.grouping.width, tiles.tile)
+
+    def slab(units_per_core: int, most_sweeps: int, least_rows: int = 1) -> int:
+        rows = ceil_div(height * strips, units_per_core * target.cores)
+        rows = max(min(rows, most_sweeps * tiles.sweep), least_rows)
+        rows = round_up(max(rows, rules.fewest_sweeps * tiles.sweep), tiles.sweep)
+        if target.tuning.segment:
+            rows = round_up(ceil_div(target.tuning.segment, tiles.tile), tiles.fold)
+        elif tiles.serial:
+            rows = rules.serial_slab
+        return min(rows, most_rows)
+
+    large = target.is_large(work.nbytes)
+    packs = rules.deep_column_packs if large and itemsize == 4 else rules.column_packs
+    packs = 1 if target.serial else packs
+    per_core = rules.reduce_slabs_per_core[large][itemsize == 4]
+    least = ceil_div(_BYTES_PER_PARTIAL, tiles.cell * itemsize)
+    reduce_rows = slab(per_core, rules.reduce_sweeps, least)
+    plenty = strips >= rules.plenty_per_core * target.cores and not tiles.serial
+    reread = height < 2 * reduce_rows or (plenty and height <= rules.reread_sweeps * tiles.sweep)
+    if target.tuning.method:
+        reread = target.tuning.method != "split"
+    if reread and may_reread(work, tiles, most_rows):
+        return Schedule(tiles, packs, height)
+
+    parts = parts_of(work, tiles, reduce_rows)
+    few = (
+        target.tuning.merge_parts or rules.member_parts * tiles.workgroup * tiles.cell // tiles.tile
+    )
+    merge_pass = bool(work.moments) or tiles.serial or parts > few
+    sweeps = rules.apply_sweeps[parts > 1 and not merge_pass]
+    return Schedule(tiles, packs, slab(rules.apply_slabs_per_core, sweeps), reduce_rows, merge_pass)
+
+
+def _tiling(target: Target, work: Work) -> Tiling | None:
+    grouping, rules, itemsize = work.grouping, target.rules, work.tensors["x"].itemsize
+    group, width = grouping.group_width, grouping.width
+    low = group == 1 and grouping.height <= rules.serial_height and target.tuning.serial is None
+    first, *_ = legal = tilings(target, work, target.serial or low)
+    if first.serial:
+        return None if group >= rules.serial_row else first
+    if first.cell < min(group, rules.narrowest_cell):
+        return None
+
+    sweep_elements = first.workgroup * first.pack
+    wanted = rules.tile_bytes[target.is_large(work.nbytes)] // itemsize
+    # Low samples need wide tiles to occupy a workgroup, and few slabs need narrow ones.
+    wanted = max(wanted, rules.apply_sweeps[0] * sweep_elements // grouping.height)
+    slabs = grouping.batch * max(grouping.height * first.cell * itemsize // _BYTES_PER_PARTIAL, 1)
+    while (
+        wanted * itemsize >= 2 * rules.narrowest_tile_bytes
+        and slabs * width < rules.plenty_per_core * target.cores * wanted
+    ):
+        wanted //= 2
+
+    def merit(tiles: Tiling) -> float:
+        """The share of invocations that work, less a little for each other drawback."""
+        tile = tiles.tile
+        in_sweep = sweep_elements // tile * tile / sweep_elements
+        splits_sectors = tile * itemsize % rules.sector_bytes > 0 and tile < width
+        drawbacks = abs(math.log2(tile / wanted)) + splits_sectors
+        return width / round_up(width, tile) * in_sweep - rules.drawback * drawbacks
+
+    return max(legal, key=merit)

@@ -1,0 +1,80 @@
+"""Turns a schedule for columns into passes of shaders/columns, with what each unit touches."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+from vknorm._core.view import View
+from vknorm._planning.builder import Builder, Pass, Span, ceil_div, power_above, wrapped
+from vknorm._planning.columns.legal import Schedule, parts_of
+from vknorm._planning.grouping import Work
+from vknorm._planning.merge import destination, merge_fully
+
+
+def emit(builder: Builder, work: Work, schedule: Schedule) -> None:
+    launch = functools.partial(_launch, builder, work, schedule)
+    operands = {**work.tensors, **work.values}
+    if not schedule.reduce_rows:
+        launch(operands, 1, MEASURE=True)
+        return
+    parts = parts_of(work, schedule.tiles, schedule.reduce_rows)
+    results = destination(builder, work, parts)
+    launch({**work.measured, **results}, parts, MOMENTS="mean" in results)
+    if schedule.merge_pass:
+        results, parts = merge_fully(builder, work, results, parts), 1
+    if not work.moments:
+        launch({**operands, **results}, parts, BACKWARDS=True, MERGE=parts > 1)
+
+
+def _launch(
+    builder: Builder,
+    work: Work,
+    schedule: Schedule,
+    operands: Mapping[str, View],
+    parts: int,
+    **flags: int | str,
+) -> None:
+    grouping, tiles, applies = work.grouping, schedule.tiles, "y" in operands
+    shader = "column_apply" if applies else "column_reduce"
+    slab_rows = schedule.apply_rows if applies else schedule.reduce_rows
+    height, width, group = grouping.height, grouping.width, grouping.group_width
+    across, slabs = ceil_div(width, tiles.tile), ceil_div(height, slab_rows)
+
+    def spans(first: int, end: int) -> dict[str, Span]:
+        left, right = wrapped((first, end), across)
+        left, right = left * tiles.tile, min(right * tiles.tile, width)
+        (entry, slab), (last_entry, last_slab) = (
+            divmod(u // across, slabs) for u in (first, end - 1)
+        )
+        top = entry * height + slab * slab_rows
+        bottom = last_entry * height + min((last_slab + 1) * slab_rows, height)
+        channels = left // grouping.plane, ceil_div(right, grouping.plane)
+        result = work.spans(
+            (top * width + left, (bottom - 1) * width + right),
+            (entry, last_entry + 1),
+            (0, height) if grouping.channels_are_rows else channels,
+        )
+        groups = (entry * width + left) // group, ceil_div(last_entry * width + right, group)
+        result["stats"] = groups[0] * parts, groups[1] * parts
+        return result | dict.fromkeys(work.moments, groups)
+
+    constants, push = work.constants(operands, grouping.sample_rows)
+    constants |= {**flags, "WIDTH": tiles.pack, "PACKS": schedule.packs, "NORM": work.norm}
+    if applies:
+        constants["BY_ROW"] = grouping.channels_are_rows
+        push |= {"parts": parts, "group_width": group}
+    run = constants["RUN"] = math.gcd(tiles.cell, tiles.pack)
+    merged = parts if "MERGE" in flags else tiles.sweep * tiles.cell // run
+    members = 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1
+    members = min(members, power_above(merged))
+    if not tiles.serial:
+        constants["TEAM"] = members
+    if grouping.plane == 1 and tiles.fold == 1 and work.values_align(tiles.pack):
+        constants["CHANNELS"] = "ALIGNED_CHANNELS"
+    push |= {"height": height, "width": width, "plane": grouping.plane, "period": work.period or 0}
+    push |= {"tiles": across, "tile_width": tiles.tile, "cell_width": tiles.cell}
+    push |= {"slabs": slabs, "slab_rows": slab_rows, "sweep_rows": tiles.sweep}
+    name = builder.variant(f"{shader}.serial") if tiles.serial else builder.variant(shader, members)
+    team = 1 if tiles.serial else tiles.workgroup
+    units = grouping.batch * slabs * across
+    builder.launch(Pass(name, constants, push, operands, spans, tiles.workgroup, team), units)

@@ -1,0 +1,115 @@
+"""Turns a schedule for rows into passes of shaders/rows, with what each unit of work touches."""
+
+import functools
+from collections.abc import Mapping
+
+from vknorm._core.view import View
+from vknorm._planning.builder import Builder, Pass, Span, ceil_div, division, round_up, wrapped
+from vknorm._planning.merge import destination, merge_fully
+from vknorm._planning.rows.legal import Rows, Schedule
+
+
+def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
+    work, launch = rows.work, functools.partial(_launch, builder, rows, schedule)
+    operands, early = {**work.tensors, **work.values}, schedule.early_affine
+    if schedule.method != "split":
+        part = round_up(ceil_div(rows.packs, schedule.shares), 8) * (schedule.shares > 1)
+        if schedule.method == "one_pass":
+            launch("row_norm", part, operands, EARLY_AFFINE=early)
+        else:
+            launch("row_apply", part, operands, 1, EARLY_AFFINE=early, MEASURE=True)
+        return
+    parts, measured = rows.parts(schedule.segment), max(schedule.segment // rows.width, 1)
+    results = destination(builder, work, parts)
+    launch("row_reduce", measured, {**work.measured, **results}, parts, MOMENTS="mean" in results)
+    if schedule.merge_pass:
+        results, parts = merge_fully(builder, work, results, parts), 1
+    if not work.moments:
+        applied = max(rows.segment(schedule.team, schedule.packs) // rows.width, 1)
+        flags = {"MERGE": parts > 1, "BACKWARDS": True, "EARLY_AFFINE": early}
+        launch("row_apply", applied, {**operands, **results}, parts, **flags)
+
+
+def scale_shift(builder: Builder, rows: Rows, schedule: Schedule) -> None:
+    operands = {**rows.work.tensors, **rows.work.values}
+    _launch(
+        builder, rows, schedule, "scale_shift", max(schedule.segment // rows.width, 1), operands
+    )
+
+
+def _launch(
+    builder: Builder,
+    rows: Rows,
+    schedule: Schedule,
+    shader: str,
+    segment_packs: int,
+    operands: Mapping[str, View],
+    parts: int = 0,
+    **flags: int | str,
+) -> None:
+    """`segment_packs` is 0 for whole rows, and `parts` for a shader that knows no partials."""
+    work, grouping, target, team = rows.work, rows.work.grouping, rows.target, schedule.team
+    constants, push = work.constants(operands, grouping.sample_rows * rows.per_entry)
+    constants |= {**flags, "WIDTH": rows.width, "PACKS": schedule.packs}
+    constants |= {"RAGGED": rows.length % rows.width > 0, "SEGMENTED": segment_packs > 0}
+    if team > 1:
+        constants["TEAM"] = team
+    if work.values.keys() & operands.keys():
+        constants |= _channels(rows) | {"GROUPED": grouping.groups > 1}
+    segment_packs = segment_packs or rows.packs
+    segments = ceil_div(rows.packs, segment_packs)
+    push |= {"row_length": rows.length, "segments": segments, "segment_packs": segment_packs}
+    push |= {"groups": grouping.groups, "group_channels": grouping.group_channels}
+    push |= {"plane": grouping.plane, **division("plane", grouping.plane)}
+    if parts:
+        push |= {"parts": parts, "group_rows": grouping.height}
+    if shader == "scale_shift":
+        variant = builder.variant(shader)
+        push |= division("channels", grouping.group_channels)
+    else:
+        variant = builder.variant(shader, team)
+        push["period"], constants["NORM"] = work.period or 0, work.norm
+    spans = functools.partial(_spans, rows, segment_packs, schedule.shares > 1, parts)
+    workgroup = max(team, min(target.workgroup(), target.rules.small_workgroup))
+    made = Pass(variant, constants, push, operands, spans, workgroup, team)
+    builder.launch(made, rows.count * segments)
+
+
+def _channels(rows: Rows) -> dict[str, int | str]:
+    """How the shader finds the per-channel values of a pack."""
+    grouping, width = rows.work.grouping, rows.width
+    if grouping.group_channels == 1:
+        return {"ROW_IS_ONE_CHANNEL": True}
+    if grouping.plane % width == 0:
+        return {"CHANNELS": "ONE_CHANNEL"}
+    if grouping.plane > width:
+        return {"CHANNELS": "TWO_CHANNELS"}
+    aligned = rows.work.values_align(width)
+    if grouping.plane == 1 and grouping.group_channels % width == 0 and aligned:
+        return {"CHANNELS": "ALIGNED_CHANNELS"}
+    return {"CHANNELS": "ANY_CHANNELS"}
+
+
+def _spans(
+    rows: Rows, segment_packs: int, reads_row: bool, parts: int, first: int, end: int
+) -> dict[str, Span]:
+    grouping, segments = rows.work.grouping, ceil_div(rows.packs, segment_packs)
+    (row, segment), (last_row, last_segment) = divmod(first, segments), divmod(end - 1, segments)
+    step = segment_packs * rows.width
+    start = 0 if reads_row else segment * step
+    stop = min((last_segment + 1) * step + rows.width - 1, rows.length)
+    if last_segment == segments - 1 or reads_row:
+        stop = rows.length
+    groups = wrapped((row, last_row + 1), grouping.groups)
+    channels = 0, grouping.group_channels
+    if row == last_row:
+        planes = start // grouping.plane, ceil_div(stop, grouping.plane)
+        channels = wrapped(planes, grouping.group_channels)
+    entries = row // rows.per_entry, last_row // rows.per_entry + 1
+    low, high = (group * grouping.group_channels for group in (groups[0], groups[1] - 1))
+    elements = row * rows.length + start, last_row * rows.length + stop
+    spans = rows.work.spans(elements, entries, (low + channels[0], high + channels[1]))
+    low, high = (entry * grouping.groups for entry in (entries[0], entries[1] - 1))
+    results = (row, last_row + 1) if grouping.height == 1 else (low + groups[0], high + groups[1])
+    spans["stats"] = results[0] * parts, results[1] * parts
+    return spans | dict.fromkeys(rows.work.moments, results)

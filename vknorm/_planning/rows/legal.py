@@ -1,0 +1,106 @@
+"""Rows, and the schedules that give the right result for them, however slowly."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vknorm._planning.builder import ceil_div
+from vknorm._planning.grouping import Grouping, Work
+from vknorm._planning.merge import MOST_MEMBER_PARTS
+from vknorm._planning.target import Target
+
+# The counts of packs that the one-pass shader is built for: few, so that lengths share pipelines.
+_PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26)
+# Elements for one invocation of a software driver, and loads for a member of a team. They bound
+# rounding and loop counts.
+SERIAL_RUN, _MOST_ROUNDS = 4096, 1024
+# A row with fewer packs than this would be mostly head and tail.
+_SHORT_RAGGED_PACKS = 12
+
+
+@dataclass(frozen=True)
+class Schedule:
+    method: str  # "one_pass" holds a row in registers, "reread" reads it twice, "split" in parts
+    team: int
+    packs: int  # that a member holds at once
+    shares: int = 1  # teams that each read the whole row, and write a part of it
+    early_affine: bool = True
+    segment: int = 0  # elements that one team measures, in a split
+    merge_pass: bool = False  # whether a pass of its own merges the partials
+
+
+class Rows:
+    """The rows of one piece of work on one target: `per_entry` for each entry of the batch."""
+
+    def __init__(self, target: Target, work: Work, length: int, per_entry: int) -> None:
+        self.target, self.work, self.length, self.per_entry = target, work, length, per_entry
+        self.count = work.grouping.batch * per_entry
+        # A software driver pays for each turn of a loop, so there packs are as wide as they come.
+        width = math.gcd(8, work.period or 0) if target.serial else work.widest_pack
+        narrowest = 4 // min(view.itemsize for view in work.tensors.values())
+        while width > narrowest and length % width and length < _SHORT_RAGGED_PACKS * width:
+            width //= 2
+        self.width, self.packs = width, max(length // width, 1)
+
+    @classmethod
+    def of_groups(cls, target: Target, work: Work) -> "Rows":
+        grouping = work.grouping
+        return cls(target, work, grouping.group_width, grouping.height * grouping.groups)
+
+    @classmethod
+    def elementwise(cls, target: Target, work: Work) -> "Rows":
+        """As long as the per-channel values allow, so that odd sizes cost nothing."""
+        g = work.grouping
+        length, sample_rows = g.width, g.sample_rows * g.height
+        if g.group_channels <= target.unit_elements:
+            length, sample_rows = length * sample_rows, 1
+        batch = g.batch * g.height * g.width // length
+        flat = Grouping(batch, 1, 1, g.group_channels, g.plane, sample_rows, g.samples)
+        return cls(target, replace(work, grouping=flat), length, 1)
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        target = self.target
+        if self.work.moments or self.work.grouping.height > 1 or self.length > target.unit_elements:
+            return ("split",)
+        if target.serial:
+            return ("reread", "split") if self.length <= SERIAL_RUN else ("split",)
+        return ("one_pass",) * (self.length <= target.register_elements) + ("reread", "split")
+
+    @property
+    def may_share(self) -> bool:
+        """In place, one team would overwrite what another has yet to read."""
+        return not (self.work.in_place or self.target.serial)
+
+    def held_packs(self, team: int) -> int:
+        needed = ceil_div(self.packs, team)
+        return next((count for count in _PACK_COUNTS if count >= needed), needed)
+
+    def segment(self, team: int, packs: int) -> int:
+        """The elements of a segment in which each member loads that many packs."""
+        elements = SERIAL_RUN if self.target.serial else team * packs * self.width
+        return min(elements, self.target.tuning.segment or elements, self.target.unit_elements)
+
+    def parts(self, segment: int) -> int:
+        """How many partials a group has."""
+        return ceil_div(self.packs, max(segment // self.width, 1)) * self.work.grouping.height
+
+
+def candidates(rows: Rows) -> Iterator[Schedule]:
+    target, both = rows.target, (False, True)
+    teams = [1 << n for n in range(1 if target.serial else target.largest_workgroup().bit_length())]
+    shares, depths = range(1, 5 if rows.may_share else 2), (1,) if target.serial else (4, 6, 8)
+    for method, team in itertools.product(rows.methods, teams):
+        held = rows.held_packs(team)
+        if method == "one_pass" and held <= _PACK_COUNTS[-1]:
+            yield from (Schedule(method, team, held, n, early) for n in shares for early in both)
+        for packs in depths if method == "reread" else ():
+            if target.serial or rows.packs <= team * packs * _MOST_ROUNDS:
+                yield from (Schedule(method, team, packs, n, n == 1) for n in shares)
+        for packs in depths if method == "split" else ():
+            for segment in {rows.segment(team, packs * rounds) for rounds in (1, 2)}:
+                split = Schedule(method, team, packs, segment=segment, merge_pass=True)
+                yield split
+                if not rows.work.moments and rows.parts(segment) <= team * MOST_MEMBER_PARTS:
+                    yield replace(split, merge_pass=False)

@@ -1,0 +1,48 @@
+"""A compiled compute shader."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from vknorm._core.errors import ShaderError
+from vknorm._shaders.layout import packed
+from vknorm._shaders.reflection import Interface, reflect
+
+
+@dataclass(frozen=True)
+class Shader:
+    """Two are the same if their code is. `codes` has names for the values of its constants."""
+
+    code: bytes = field(repr=False)
+    name: str = field(compare=False)
+    codes: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+
+    @functools.cached_property
+    def interface(self) -> Interface:
+        return reflect(self.code)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.code).hexdigest()
+
+    @property
+    def spirv_version(self) -> tuple[int, int]:
+        return self.code[6], self.code[5]
+
+    @property
+    def subgroup_operations(self) -> int:
+        """Those that it needs, as VkSubgroupFeatureFlags: capabilities 61 to 68, in that order."""
+        return sum(1 << bit for bit in range(8) if 61 + bit in self.interface.capabilities)
+
+    def constant_words(self, values: Mapping[str, float | str]) -> tuple[int, ...]:
+        """Order the specialization constants by id. Those not in `values` keep their defaults."""
+        declared = self.interface.constants
+        if unknown := values.keys() - {constant.name for constant in declared}:
+            raise ShaderError(f"{self.name} has no constant {min(unknown)}")
+        words = [0] * max((constant.id + 1 for constant in declared), default=0)
+        for id, name, kind, default in declared:
+            value = values.get(name, default)
+            data = packed(kind, self.codes[value] if isinstance(value, str) else value, name)
+            words[id] = int.from_bytes(data, "little")
+        return tuple(words)
