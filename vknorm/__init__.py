@@ -53,9 +53,7 @@ __all__ = [
 # Each declaration gives way to the function that runs it.
 globals().update({name: _public_function(declared) for name, declared in _OPERATIONS.items()})
 
-# Pickles name a class by its module: from now on this one, and in version 0.1.0 these.
-for _class in (DeviceInfo, DeviceLostError, Error, NoDeviceError, OutOfMemoryError):
-    _class.__module__ = __name__
+# Pickles name a class by its module, and those of version 0.1.0 name these.
 for _name in ("array", "creation", "device", "errors", "graph", "operations"):
     _sys.modules[f"{__name__}._{_name}"] = _sys.modules[__name__]
 

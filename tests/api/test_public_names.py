@@ -1,7 +1,9 @@
 """Whatever is public is promised for good, so nothing may become public by accident."""
 
 import importlib
+import inspect
 import pkgutil
+import typing
 
 import pytest
 
@@ -20,3 +22,10 @@ def test_a_package_shows_only_what_it_lists(name):
     modules = [module.name for module in pkgutil.iter_modules(package.__path__)]
     unlisted = ON_FIRST_USE if package is vknorm else set()
     assert public([*vars(package), *modules]) == {*package.__all__, *unlisted}
+
+
+@pytest.mark.parametrize("name", ["group_norm", "moments", "DeviceInfo", "asarray"])
+def test_tools_can_read_the_source_and_the_types(name):
+    public = getattr(vknorm, name)
+    assert name in inspect.getsource(public) and typing.get_type_hints(public)
+    assert inspect.unwrap(public) is public

@@ -75,7 +75,7 @@ def test_profile(roomy, name):
             x = normal((2, 64, 64, 64), "float16")
             arguments = example("group_norm", x.shape, channel_axis=axis) | {"residual": x[::-1]}
             checked("group_norm", x, **arguments, device=roomy)
-        plans = [call.plan for call, *_ in engine_of(roomy).jobs.values()]
+        plans = [job.call.plan for job in engine_of(roomy).jobs.values()]
     assert any(re.search("shared|subgroup", shader) for shader in shaders(outcomes))
     for plan in [*plans, *(Plan(outcome.dispatches) for outcome in outcomes)]:
         assert not exceeded(plan, PROFILES[name])
@@ -118,7 +118,7 @@ def test_bindings_so_small_that_every_operation_is_split(serial):
         for name, arrays, arguments in calls:
             engine.jobs.clear()
             checked(name, *arrays, **arguments, device=device)
-            ((call, *_),) = engine.jobs.values()
+            (call,) = (job.call for job in engine.jobs.values())
             assert not exceeded(call.plan, engine.target), name
             assert max(Counter(d.shader for d in call.plan.dispatches).values()) > 1, name
 

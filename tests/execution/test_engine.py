@@ -63,7 +63,7 @@ def cooperating(device):
 
 def shaders(device):
     calls = engine_of(device).jobs.values()
-    return {dispatch.shader.name for call, *_ in calls for dispatch in call.plan.dispatches}
+    return {dispatch.shader.name for job in calls for dispatch in job.call.plan.dispatches}
 
 
 def spoil_subgroups(monkeypatch, spoil):

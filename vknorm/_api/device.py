@@ -204,6 +204,9 @@ class Device:
         if self._engine.session is not session:  # another thread just did
             self.close()
 
+    def __copy__(self) -> Device:
+        return self
+
     def __enter__(self) -> Device:
         return self
 

@@ -46,9 +46,13 @@ class Graph:
                 "this Graph takes as many arrays as it was captured with, "
                 f"{len(self._replay.views)}; got {len(arrays)}"
             )
-        made = self._replay.run(unwrapped(arrays))
+        made, places = self._replay.run(unwrapped(arrays)), self._replay.places
         deliver = to_host if arrays and not isinstance(arrays[0], Array) else wrap
-        return _mapped(self._returned, lambda a: deliver(Resident(made[a.storage], a.view)))
+        if type(self._returned) is Array:
+            return deliver(made[0])
+        return _mapped(
+            self._returned, lambda a: deliver(Resident(made[places[a.storage]].storage, a.view))
+        )
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{view.dtype} {view.shape}" for view in self._replay.views)

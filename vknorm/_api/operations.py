@@ -1,7 +1,7 @@
 """The public function of each declared operation."""
 
-import functools
 import inspect
+import linecache
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,9 +42,12 @@ def public_function(operation: Operation) -> Callable[..., Any]:
     parameters = operation.parameters.values()
     bare = inspect.Signature([inspect.Parameter(p.name, p.kind) for p in parameters])
     given = (f"({''.join(f'{name}, ' for name in names)})" for names in (arrays, options))
-    scope: dict[str, Any] = {"__name__": "vknorm", "_call": call, "_operation": operation}
-    exec(f"def {operation.name}{bare}: return _call(_operation, {', '.join(given)}, device)", scope)
-    function = scope[operation.name]
-    functools.update_wrapper(function, declared, ("__doc__", "__annotations__"))
-    function.__defaults__, function.__kwdefaults__ = declared.__defaults__, declared.__kwdefaults__
-    return function  # type: ignore[no-any-return]
+    source = f"def {operation.name}{bare}: return _call(_operation, {', '.join(given)}, device)\n"
+    scope = {**declared.__globals__, "__name__": "vknorm", "_call": call, "_operation": operation}
+    file = f"<vknorm.{operation.name}>"
+    linecache.cache[file] = len(source), None, [source], file
+    exec(compile(source, file, "exec"), scope)
+    function: Callable[..., Any] = scope[operation.name]
+    for name in ("__doc__", "__annotations__", "__defaults__", "__kwdefaults__"):
+        setattr(function, name, getattr(declared, name))
+    return function

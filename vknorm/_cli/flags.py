@@ -52,7 +52,7 @@ def operation_parsers(
         epilog=f"{epilog('')}\n\n`vknorm {command} OPERATION --help` lists an operation's flags.",
     )
     operations = parser.add_subparsers(dest="operation", required=True, metavar="OPERATION")
-    for name, operation in OPERATIONS.items():
+    for name, operation in sorted(OPERATIONS.items()):
         about = (operation.describe.__doc__ or "").partition("\n")[0].replace("`", "")
         own = operations.add_parser(name, help=about, description=about, epilog=epilog(f"{name} "))
         yield operation, own

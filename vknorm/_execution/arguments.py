@@ -9,7 +9,7 @@ import numpy as np
 from vknorm._core.errors import Error
 from vknorm._core.host import host_array
 from vknorm._core.view import is_broadcast, share_memory
-from vknorm._execution.binding import Signature, host_signature, overlapping
+from vknorm._execution.binding import host_signature, overlapping
 from vknorm._execution.engine import Engine, Resident, Storage
 from vknorm._ops.declaration import Operation
 
@@ -18,30 +18,26 @@ def gather(
     engine: Engine, operation: Operation, arrays: Sequence[Any], captured: bool = False
 ) -> tuple[list[Any], list[Any]]:
     """Return each array's signature, and its span or host array."""
-    signatures: list[Any] = []
-    arguments: list[Any] = []
-    signature: Signature
-    writes = False
-    for name, value in zip(operation.arrays, arrays):  # noqa: B905  (`strict` is slow)
+    signatures, arguments, writes = [*arrays], [*arrays], False
+    for slot, value in enumerate(arrays):
         if value is None:
-            signature = None
-        elif type(value) is Resident:
-            storage, signature = value
+            continue
+        name = operation.arrays[slot]
+        if name in operation.writes:
+            writes = True
+        if type(value) is Resident:
+            storage, signatures[slot] = value.storage, value.view
+            arguments[slot] = storage.span
             if storage.engine is not engine:
-                _refuse_mix(name, storage.engine, engine)
-            value = storage.span
-            if value is None and not captured:
+                refuse_mix(name, storage.engine, engine)
+            if storage.span is None and not captured:
                 raise escaped(name)
-            writes = writes or name in operation.writes
-        else:
-            if name in operation.writes:
-                _check_host_output(name, value)
-                writes = True
-            if type(value) is not np.ndarray:
-                value = host_array(name, value)
-            signature = host_signature(value)
-        signatures.append(signature)
-        arguments.append(value)
+            continue
+        if name in operation.writes:
+            check_host_output(name, value)
+        if type(value) is not np.ndarray:
+            value = arguments[slot] = host_array(name, value)
+        signatures[slot] = host_signature(value)
     if writes:
         _find_shared_memory(operation, arrays, signatures)
     return signatures, arguments
@@ -62,7 +58,7 @@ def _find_shared_memory(operation: Operation, arrays: Sequence[Any], signatures:
             raise overlapping(operation, a, b)
 
 
-def _check_host_output(name: str, value: Any) -> None:
+def check_host_output(name: str, value: Any) -> None:
     if not isinstance(value, np.ndarray):
         raise ValueError(
             f"{name} must be a NumPy array or a vknorm.Array; got {type(value).__name__}"
@@ -73,7 +69,7 @@ def _check_host_output(name: str, value: Any) -> None:
         raise ValueError(f"{name} must have its own memory for each element; got a broadcast view")
 
 
-def _refuse_mix(name: str, engine: Engine, home: Engine) -> None:
+def refuse_mix(name: str, engine: Engine, home: Engine) -> None:
     for session in (engine.session, home.session):
         if session.closed:  # that is the likelier cause
             session.refuse()

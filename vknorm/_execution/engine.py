@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,8 @@ class Resident(NamedTuple):
     view: View
 
 
-class Job(NamedTuple):
+@dataclass(slots=True)
+class Job:
     """A call that is ready to run on any buffers."""
 
     call: Call
@@ -76,7 +77,7 @@ class Engine:
 
     def job(self, operation: Operation, signatures: list[Any], options: tuple[Any, ...]) -> Job:
         # 2.0 equals 2, but is no group count: the types are part of the key.
-        types = tuple(map(type, options))
+        types = (*map(type, options),)
         key = operation, options, repr(options) if tuple in types else types, *signatures
         try:
             found, hashable = self.jobs.get(key), True
@@ -130,7 +131,7 @@ class Engine:
     @in_session
     def run(self, job: Job, arguments: Sequence[Any]) -> list[Any]:
         """Run on a span for each argument on the device, else its array. Return the new results."""
-        (call, program, push), session = job, self.session
+        call, program, push, session = job.call, job.program, job.push, self.session
         spans = [*arguments]
         results: list[Any] = []
         for view, size in call.created:

@@ -51,6 +51,8 @@ class Recording:
     def add(
         self, engine: Engine, operation: Operation, arrays: Sequence[Any], options: tuple[Any, ...]
     ) -> list[Resident]:
+        if engine.session.closed:
+            engine.session.refuse()
         arrays = _frozen(engine, operation, arrays)
         call = engine.job(operation, gather(engine, operation, arrays, True)[0], options).call
         for name, array in zip(operation.arrays, arrays, strict=True):

@@ -1,5 +1,6 @@
 """A recording as one job, which runs on new arguments without planning."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +11,7 @@ from vknorm._core.view import is_broadcast, share_memory
 from vknorm._execution.arguments import escaped
 from vknorm._execution.binding import Call
 from vknorm._execution.calls import copy, execute
-from vknorm._execution.engine import Resident, Storage
+from vknorm._execution.engine import Resident
 from vknorm._execution.recording import Recording
 from vknorm._execution.transfers import upload
 from vknorm._ops.copy import ASSIGN
@@ -29,22 +30,25 @@ class Replay:
         self.device, self.views = self.engine.owner(), [array.view for array in inputs]
         self._written = [any(recording.uses[array.storage].values()) for array in inputs]
         self._live = {storage: uses for storage, uses in recording.uses.items() if storage.span}
+        self._writes = any(self._written) or any(any(u.values()) for u in self._live.values())
         self.live_spans = [storage.span for storage in self._live]
-        self._results = {storage: (view, recording.sizes[storage]) for storage, view in results}
-        plan = recording.link([*(a.storage for a in inputs), *self._live, *self._results])
-        self.job = self.engine.load(Call(plan, created=tuple(self._results.values())))
+        kept = {storage: (view, recording.sizes[storage]) for storage, view in results}
+        self.places = {storage: place for place, storage in enumerate(kept)}
+        plan = recording.link([*(a.storage for a in inputs), *self._live, *kept])
+        self.job = self.engine.load(Call(plan, created=tuple(kept.values())))
 
     @in_session
-    def run(self, arrays: Sequence[Any]) -> dict[Storage, Storage]:
-        """Return the memory that has taken the place of each result's stand-in."""
-        given = [self._checked(index, value) for index, value in enumerate(arrays)]
-        self._refuse_overlaps(given)
-        inputs = [self._placed(index, value) for index, value in enumerate(given)]
+    def run(self, arrays: Sequence[Any]) -> list[Resident]:
+        """Return new memory for each storage of the results, in the order of `places`."""
+        given = [*map(self._checked, itertools.count(), arrays)]
+        if self._writes:
+            self._refuse_overlaps(given)
+        inputs = [*map(self._placed, itertools.count(), given)]
         made = self.engine.run(self.job, [a.storage.span for a in inputs] + self.live_spans)
-        for value, array, written in zip(given, inputs, self._written, strict=True):
-            if written and array is not value:
-                execute(self.engine, ASSIGN, (array, value), ())
-        return {stand_in: a.storage for stand_in, a in zip(self._results, made, strict=True)}
+        for index in range(len(given) if self._writes else 0):
+            if self._written[index] and inputs[index] is not given[index]:
+                execute(self.engine, ASSIGN, (inputs[index], given[index]), ())
+        return made
 
     def _checked(self, index: int, value: Any) -> Any:
         """Return the argument on the device or as a NumPy array, if it fits the recorded calls."""

@@ -18,7 +18,7 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
 
     Each call waits for the one before it, as the layers of a model do.
     """
-    (call, program, push), stream = replay.job, replay.session.stream
+    job, call, stream = replay.job, replay.job.call, replay.session.stream
     hardware, queue, times = replay.engine.hardware, stream.queue, []
     sizes = [*(size for _, size in call.created), *call.plan.scratch]
     inputs = [tuple(array.storage for array in arrays) for arrays in calls]
@@ -28,7 +28,7 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
     def run() -> None:
         for spans in bound:
             queue.barrier()
-            stream.run(program, spans, push)
+            stream.run(job.program, spans, job.push)
 
     start = time.perf_counter()
     while time.perf_counter() - start < warm_up:

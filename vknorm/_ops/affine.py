@@ -7,9 +7,9 @@ from vknorm._core.view import View
 from vknorm._ops.declaration import (
     Activation,
     DeviceLike,
+    Input,
     Output,
     Result,
-    Tensor,
     Weights,
     operation,
 )
@@ -20,7 +20,7 @@ from vknorm._planning.normalization import ScaleShift
 
 @operation()
 def batch_norm(
-    x: Tensor,
+    x: Input,
     mean: Weights,
     var: Weights,
     weight: Weights | None = None,
@@ -50,7 +50,7 @@ def batch_norm(
 
 @operation()
 def scale_shift(
-    x: Tensor,
+    x: Input,
     scale: Weights,
     shift: Weights | None = None,
     *,

@@ -6,17 +6,22 @@ as a `View`, or None. It checks them, and returns a problem and the scalars to p
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_type_hints
 
 # Callers pass host data or Arrays, and the body sees views, so a type checker is told `Any`.
-Tensor: TypeAlias = Annotated[Any, "read", "like x"]  # host data goes up in x's memory order
+Input: TypeAlias = Annotated[Any, "read", "like x"]  # host data goes up in x's memory order
 Values: TypeAlias = Annotated[Any, "read"]
 Weights: TypeAlias = Annotated[Any, "read", "lasting"]  # an adapter may keep it on the device
 Output: TypeAlias = Annotated[Any, "written", "like x"]  # of x's shape, or None
-DeviceLike: TypeAlias = Any
 Result: TypeAlias = Any  # a NumPy array or an Array, as `out` is, or else as x is
 Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
 
+
+class _Device(Protocol):
+    def synchronize(self) -> None: ...
+
+
+DeviceLike: TypeAlias = _Device | int | str | None
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

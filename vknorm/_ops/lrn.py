@@ -9,9 +9,9 @@ from vknorm._core.view import Shape
 from vknorm._ops.declaration import (
     Activation,
     DeviceLike,
+    Input,
     Output,
     Result,
-    Tensor,
     operation,
 )
 from vknorm._ops.operands import epilogue, find_channels
@@ -24,7 +24,7 @@ _POWERS = {0.5: "ONE_HALF", 0.75: "THREE_QUARTERS"}
 
 @operation()
 def local_response_norm(
-    x: Tensor,
+    x: Input,
     size: int,
     alpha: float = 1e-4,
     beta: float = 0.75,

@@ -11,9 +11,9 @@ from vknorm._ops import operands
 from vknorm._ops.declaration import (
     Activation,
     DeviceLike,
+    Input,
     Output,
     Result,
-    Tensor,
     Values,
     Weights,
     operation,
@@ -26,14 +26,14 @@ _FLOAT32_EPSILON = 2.0**-23
 
 @operation()
 def group_norm(
-    x: Tensor,
+    x: Input,
     num_groups: int,
     weight: Weights | None = None,
     bias: Weights | None = None,
     eps: float = 1e-5,
     *,
     channel_axis: int = 1,
-    residual: Tensor | None = None,
+    residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
     activation: Activation = None,
@@ -101,13 +101,13 @@ def group_norm(
 
 @operation()
 def instance_norm(
-    x: Tensor,
+    x: Input,
     *,
     weight: Weights | None = None,
     bias: Weights | None = None,
     eps: float = 1e-5,
     channel_axis: int = 1,
-    residual: Tensor | None = None,
+    residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
     activation: Activation = None,
@@ -124,7 +124,12 @@ def instance_norm(
             [-2.,  2.]]], dtype=float32)
     """
     groups = max(x.shape[operands.find_channels(x, channel_axis, batched=True)], 1)
-    fused = {"residual": residual, "pre_bias": pre_bias, "sum_out": sum_out, "out": out}
+    fused: dict[str, Any] = {
+        "residual": residual,
+        "pre_bias": pre_bias,
+        "sum_out": sum_out,
+        "out": out,
+    }
     return group_norm(
         x, groups, weight, bias, eps, channel_axis=channel_axis, activation=activation, **fused
     )
@@ -132,13 +137,13 @@ def instance_norm(
 
 @operation()
 def layer_norm(
-    x: Tensor,
+    x: Input,
     normalized_shape: int | Sequence[int],
     weight: Weights | None = None,
     bias: Weights | None = None,
     eps: float = 1e-5,
     *,
-    residual: Tensor | None = None,
+    residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
     activation: Activation = None,
@@ -166,12 +171,12 @@ def layer_norm(
 
 @operation()
 def rms_norm(
-    x: Tensor,
+    x: Input,
     normalized_shape: int | Sequence[int],
     weight: Weights | None = None,
     eps: float | None = None,
     *,
-    residual: Tensor | None = None,
+    residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
     activation: Activation = None,
@@ -195,7 +200,7 @@ def rms_norm(
 
 @operation()
 def normalize(
-    x: Tensor,
+    x: Input,
     p: float = 2,
     axis: int | Sequence[int] = 1,
     eps: float = 1e-12,
@@ -218,12 +223,14 @@ def normalize(
         raise ValueError(f"p must be 1 or 2; got {p!r}")
     if not (axes := check.axes("axis", axis, x.shape)):
         raise ValueError(f"axis must name at least one axis; got {axis!r}")
-    return _problem(_reducing(axes, x), f"L{int(p)}", eps, activation, {"x": x, "y": out})
+    return _problem(
+        _reducing(axes, x), "L1" if p == 1 else "L2", eps, activation, {"x": x, "y": out}
+    )
 
 
 @operation("mean", "var")
 def moments(
-    x: Tensor,
+    x: Input,
     axes: int | Sequence[int] | None,
     *,
     keepdims: bool = False,

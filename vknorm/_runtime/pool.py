@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 from collections import Counter, defaultdict
 
@@ -30,6 +31,7 @@ class Block:
         self.memory = buffer.memory()[start : start + size] if mapped else memoryview(b"")
 
 
+@functools.lru_cache(1024)  # each call asks
 def size_class(size: int) -> int:
     """Round up by at most an eighth, or to the grain."""
     step = 1 << (size.bit_length() - 4) if size > 8 * GRAIN else GRAIN

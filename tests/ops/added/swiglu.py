@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vknorm._core.view import View
-from vknorm._ops.declaration import Activation, DeviceLike, Output, Result, Tensor, operation
+from vknorm._ops.declaration import Activation, DeviceLike, Input, Output, Result, operation
 from vknorm._ops.operands import epilogue
 from vknorm._planning.builder import Builder, Pass
 from vknorm._planning.strided import Staging
@@ -11,8 +11,8 @@ from vknorm._planning.strided import Staging
 
 @operation()
 def swiglu(
-    x: Tensor,
-    gate: Tensor,
+    x: Input,
+    gate: Input,
     *,
     activation: Activation = "silu",
     out: Output = None,
