@@ -1,4 +1,4 @@
-"""What a SPIR-V module declares, and what its code does with that."""
+"""What a compute shader declares, and what it needs of a device."""
 
 import struct
 from collections import defaultdict
@@ -6,21 +6,46 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vknorm._core.errors import ShaderError
-from vknorm._shaders.layout import FORMATS, Type, repeated, scalar
-from vknorm._shaders.spirv import SPEC_ID, Instruction, Op, parse, text
+from vknorm._shaders import needs
+from vknorm._shaders.declarations import Declarations
+from vknorm._shaders.layout import Type
+from vknorm._shaders.specialization import frozen
+from vknorm._shaders.spirv import SPEC_ID, Instruction, Op, damaged, parse, text
+from vknorm._shaders.usage import Usage, reached, usage
 
-_BUFFER_BLOCK, _ROW_MAJOR, _ARRAY_STRIDE, _MATRIX_STRIDE = 3, 4, 6, 7
-_BINDING, _SET, _OFFSET = 33, 34, 35
-_PUSH_CONSTANT, _STORAGE_BUFFER = 9, 12
-# Opcodes that point into what their first operand points to; that only read; that have literals.
-_DERIVING, _READING, _LITERAL = {65, 66, 67, 83}, {61, 68}, {8, 54, 79, 81, 82, 246, 247, 251}
-_EXTENDED, _STORE = 12, 62
+_BUFFER_BLOCK, _BUILT_IN, _NON_WRITABLE, _BINDING, _SET = 3, 11, 24, 33, 34
+_HANDLE, _UNIFORM, _WORKGROUP, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12
+_COMPUTE, _LOCAL_SIZE, _LOCAL_SIZE_ID, _WORKGROUP_SIZE = 5, 17, 38, 25
+# Of all the bindings together. Each costs memory, though many may share one type.
+_MOST_VARIABLES, _MOST_MEMBERS = 4096, 16384
+
+# Each kind of binding -> its VkDescriptorType. A "sampled image" comes with its sampler.
+KINDS = {
+    "sampler": 0,
+    "sampled image": 1,
+    "texture": 2,
+    "image": 3,
+    "uniform block": 6,
+    "buffer": 7,
+}
+
+
+class Image(NamedTuple):
+    axes: int
+    scalar: str  # that the code sees
+    format: int  # SPIR-V's; 0 if it names none
 
 
 class Binding(NamedTuple):
+    """Several variables may be aliases of one binding."""
+
     set: int
     binding: int
-    blocks: tuple[Type, ...]  # several if they are aliases
+    kind: str
+    names: tuple[str, ...]  # of instances, only members and blocks
+    blocks: tuple[Type, ...]
+    image: Image | None
+    used: bool
     written: bool
 
 
@@ -32,112 +57,171 @@ class Constant(NamedTuple):
 
 
 class Interface(NamedTuple):
+    """Sizes are those under the constants' defaults."""
+
     bindings: tuple[Binding, ...]  # in order of set and binding
     constants: tuple[Constant, ...]
     push: Type
-    capabilities: frozenset[int]
+    workgroup_size: tuple[int, ...]
+    shared_bytes: int
+    features: frozenset[str]
 
 
-def reflect(code: bytes) -> Interface:
-    declarations, functions = parse(code)
-    module = _Module(declarations)
-    written = _written(functions, set(module.variables))
+def reflect(code: bytes, entry: str = "main") -> Interface:
+    try:
+        return _reflect(*parse(code), entry)
+    except ShaderError:
+        raise
+    except (LookupError, ArithmeticError, ValueError, TypeError, RecursionError, struct.error):
+        raise damaged("an instruction is incomplete, or refers to what is not there") from None
+
+
+def _reflect(declared: list[Instruction], functions: list[Instruction], entry: str) -> Interface:
+    module = Declarations(frozen(declared, {}))
+    function, listed = _entry_point(declared, functions, entry)
+    found = usage(reached(functions, function), module)
+    features = _features(declared, module, found)
     places: dict[tuple[int, int], list[int]] = defaultdict(list)
-    push = Type(0)
-    for variable, (storage, block) in module.variables.items():
+    pushed: list[int] = []
+    shared = 0
+    for variable, (storage, type_id) in module.variables.items():
         marks = module.marks[variable]
+        if listed is not None and variable not in found.used and variable not in listed:
+            continue  # it is another entry point's
         if storage == _PUSH_CONSTANT:
-            push = module.type(block)
-        elif storage == _STORAGE_BUFFER or _BUFFER_BLOCK in module.marks[block]:
+            pushed.append(variable)
+        elif storage == _WORKGROUP and variable in found.used:
+            size, alignment = module.space(type_id)
+            shared += -shared % alignment + size
+        elif storage in (_HANDLE, _UNIFORM, _STORAGE_BUFFER):
             places[marks.get(_SET, 0), marks[_BINDING]].append(variable)
-        elif _BINDING in marks:
-            raise ShaderError(f"binding {marks[_BINDING]} is not a storage buffer")
-    bindings = (
-        Binding(
-            *place, tuple(module.type(module.variables[v][1]) for v in ids), bool(written & {*ids})
-        )
-        for place, ids in sorted(places.items())
+    push = Type("struct", 0)
+    if pushed:
+        _, type_id = module.variables[max(pushed, key=found.used.__contains__)]
+        if module.defined[type_id][0] != Op.STRUCT:
+            raise damaged("its push constants are not a block")
+        push = module.type(type_id)
+    _check_counts(module, [*pushed, *(v for aliases in places.values() for v in aliases)])
+    bindings = tuple(_binding(module, found, *place) for place in sorted(places.items()))
+    features |= needs.of_layouts(
+        [push, *_blocks(bindings, "buffer")], _blocks(bindings, "uniform block")
     )
-    constants = (module.constant(id) for id in module.defined if SPEC_ID in module.marks[id])
-    # A workgroup size may repeat the id of a constant that has a name, which then sorts last.
-    by_id = {constant.id: constant for constant in sorted(constants, key=lambda c: c[:2])}
-    return Interface(tuple(bindings), tuple(by_id.values()), push, frozenset(module.capabilities))
+
+    constants: dict[int, Constant] = {}
+    for id, spec in (
+        args[::2] for op, args in declared if op == Op.DECORATE and args[1] == SPEC_ID
+    ):
+        # A workgroup size may repeat the id of a constant that has a name.
+        if spec not in constants or not constants[spec].name:
+            kind = module.type(module.defined[id][1][0])
+            constants[spec] = Constant(spec, module.names[id], kind, module.value(id))
+    in_order = tuple(constants[id] for id in sorted(constants))
+    workgroup = _workgroup_size(declared, module, function)
+    return Interface(bindings, in_order, push, workgroup, shared, frozenset(features))
 
 
-class _Module:
-    """The declarations by id. A member's name and decorations are under (struct, position)."""
+def _features(declared: Sequence[Instruction], module: Declarations, found: Usage) -> set[str]:
+    """All but those of the blocks' layouts."""
+    features = set(found.features)
+    for opcode, args in declared:
+        if opcode == Op.CAPABILITY:
+            features |= needs.of_capability(args[0], found.features)
+        elif opcode == Op.EXTENSION:
+            features |= needs.of_extension(text(args))
+        elif opcode == Op.MODE_ID and args[1] == _LOCAL_SIZE_ID:
+            features.add("maintenance4")
+    if any(module.variables[id][0] == _WORKGROUP for id in module.initializers):
+        features.add("shaderZeroInitializeWorkgroupMemory")
+    return features
 
-    def __init__(self, declarations: Sequence[Instruction]) -> None:
-        self.names: dict[object, str] = {}
-        self.marks: dict[object, dict[int, int]] = defaultdict(dict)
-        self.defined: dict[int, Instruction] = {}  # types and constants, without their own id
-        self.variables: dict[int, tuple[int, int]] = {}  # -> storage class, type
-        self.capabilities = {args[0] for opcode, args in declarations if opcode == Op.CAPABILITY}
-        for opcode, args in declarations:
-            if opcode == Op.NAME:
-                self.names[args[0]] = text(args[1:])
-            elif opcode == Op.MEMBER_NAME:
-                self.names[args[0], args[1]] = text(args[2:])
-            elif opcode == Op.DECORATE:
-                self.marks[args[0]][args[1]] = args[-1]
-            elif opcode == Op.MEMBER_DECORATE:
-                self.marks[args[0], args[1]][args[2]] = args[-1]
-            elif Op.BOOL <= opcode <= Op.POINTER:
-                self.defined[args[0]] = opcode, args[1:]
-            elif Op.TRUE <= opcode <= Op.SPEC_OP:
-                self.defined[args[1]] = opcode, [args[0], *args[2:]]
-            elif opcode == Op.VARIABLE:
-                self.variables[args[1]] = args[2], self.defined[args[0]][1][1]
 
-    def constant(self, id: int) -> Constant:
-        opcode, (type_id, *words) = self.defined[id]
-        kind, value = self.type(type_id), opcode in (Op.TRUE, Op.SPEC_TRUE)
-        if opcode in (Op.CONSTANT, Op.SPEC_CONSTANT) and kind.scalar:
-            data = struct.pack(f"<{len(words)}I", *words)
-            (value,) = struct.unpack_from(f"<{FORMATS[kind.scalar]}", data)
-        elif kind.scalar != "bool":
-            raise ShaderError("an array in a block has a length that is not a plain constant")
-        return Constant(self.marks[id].get(SPEC_ID, -1), self.names.get(id, ""), kind, value)
+def _check_counts(module: Declarations, variables: Sequence[int]) -> None:
+    types = (module.defined.get(module.variables[id][1], (0, ())) for id in variables)
+    members = sum(len(args) for opcode, args in types if opcode == Op.STRUCT)
+    if len(variables) > _MOST_VARIABLES or members > _MOST_MEMBERS:
+        raise ShaderError(
+            f"a shader may have up to {_MOST_VARIABLES} blocks and images, with {_MOST_MEMBERS} "
+            f"members in all; this has {len(variables)}, with {members}"
+        )
 
-    def type(self, id: int, member: object = None) -> Type:
-        """A matrix takes its layout from the `member` that it is in."""
-        opcode, args = self.defined[id]
-        if opcode == Op.BOOL:
-            return scalar("bool")
-        if opcode in (Op.INT, Op.FLOAT):
-            return scalar(
-                f"{'float' if opcode == Op.FLOAT else 'int' if args[1] else 'uint'}{args[0]}"
-            )
+
+def _blocks(bindings: Sequence[Binding], kind: str) -> list[Type]:
+    return [block for binding in bindings if binding.kind == kind for block in binding.blocks]
+
+
+def _entry_point(
+    declared: Sequence[Instruction], functions: Sequence[Instruction], entry: str
+) -> tuple[int, set[int] | None]:
+    """Return its function and, if the module has others, the variables that it lists."""
+    points = [(text(args[2:]), args) for opcode, args in declared if opcode == Op.ENTRY_POINT]
+    if not points or not any(opcode == Op.MEMORY_MODEL for opcode, _ in declared):
+        raise damaged("it has no entry point")
+    compute = {name: args for name, args in points if args[0] == _COMPUTE}
+    if not compute:
+        raise ShaderError("this SPIR-V is not a compute shader")
+    if entry not in compute:
+        raise ShaderError(f"this SPIR-V has no entry point {entry!r}; it has {list(compute)}")
+    if {args[1] for _, args in points} - {args[1] for op, args in functions if op == Op.FUNCTION}:
+        raise damaged("an entry point has no function")
+    args = compute[entry]
+    return args[1], set(args[3 + len(entry.encode()) // 4 :]) if points[1:] else None
+
+
+def _workgroup_size(
+    declared: Sequence[Instruction], module: Declarations, function: int
+) -> tuple[int, ...]:
+    sizes: list[Sequence[float]] = []
+    for opcode, args in declared:
+        if opcode == Op.DECORATE and list(args[1:]) == [_BUILT_IN, _WORKGROUP_SIZE]:
+            sizes.insert(0, [module.value(id) for id in module.defined[args[0]][1][1:]])
+        elif opcode == Op.MODE and list(args[:2]) == [function, _LOCAL_SIZE]:
+            sizes.append(args[2:])
+        elif opcode == Op.MODE_ID and list(args[:2]) == [function, _LOCAL_SIZE_ID]:
+            sizes.append([module.value(id) for id in args[2:]])
+    x, y, z = map(int, sizes[0])
+    return x, y, z
+
+
+def _binding(
+    module: Declarations, found: Usage, place: tuple[int, int], variables: list[int]
+) -> Binding:
+    names: list[str] = []
+    blocks: list[Type] = []
+    forms: set[tuple[str, Image | None]] = set()
+    written, where = False, f"set {place[0]}, binding {place[1]}"
+    for variable in variables:
+        storage, type_id = module.variables[variable]
+        opcode, args = module.defined.get(type_id, (0, ()))
+        names.append(module.names[variable])
+        readonly = _NON_WRITABLE in module.marks[variable]
         if opcode == Op.STRUCT:
-            members = tuple(
-                (self.names.get((id, i), ""), self.marks[id, i][_OFFSET], self.type(part, (id, i)))
-                for i, part in enumerate(args)
-            )
-            return Type(max(at + part.size for _, at, part in members), None, members)
-        if opcode not in (Op.VECTOR, Op.MATRIX, Op.ARRAY, Op.RUNTIME_ARRAY):
-            raise ShaderError(f"a block holds a type that is not data (opcode {opcode})")
-        element, marks = self.type(args[0], member), self.marks[member]
-        if opcode == Op.VECTOR:
-            return repeated(element, args[1], element.size)
-        if opcode == Op.MATRIX and _ROW_MAJOR in marks and element.element:
-            column = repeated(element.element, element.length, marks[_MATRIX_STRIDE])
-            return repeated(column, args[1], element.stride)
-        if opcode == Op.MATRIX:
-            return repeated(element, args[1], marks[_MATRIX_STRIDE])
-        length = int(self.constant(args[1]).default) if opcode == Op.ARRAY else 0
-        return repeated(element, length, self.marks[id][_ARRAY_STRIDE])
-
-
-def _written(functions: Sequence[Instruction], variables: set[int]) -> set[int]:
-    """Follow each pointer. Any use of one that is not known to be a read counts as a write."""
-    roots = {variable: variable for variable in variables}
-    pointers, written = roots.keys(), set[int]()
-    for opcode, args in functions:
-        if pointers.isdisjoint(args) or opcode in _READING or opcode in _LITERAL:
-            continue
-        if opcode in _DERIVING:
-            roots[args[1]] = roots[args[2]]
+            if not args:
+                raise ShaderError(f"{where} is an empty block")
+            buffer = storage == _STORAGE_BUFFER or _BUFFER_BLOCK in module.marks[type_id]
+            kind, image = "buffer" if buffer else "uniform block", None
+            blocks.append(block := module.type(type_id))
+            names += [block.members[0][0] if len(args) == 1 else "", module.names[type_id]]
+            readonly |= all(_NON_WRITABLE in module.marks[type_id, i] for i in range(len(args)))
         else:
-            used = args[4:] if opcode == _EXTENDED else args[:2] if opcode == _STORE else args
-            written.update(roots[id] for id in used if id in roots)
-    return written
+            kind, image = _handle(module, type_id, where)
+        forms.add((kind, image))
+        if variable in found.written or (variable in found.escaped and not readonly):
+            written |= kind in ("buffer", "image")
+    if len(forms) > 1:
+        raise ShaderError(f"{where} is declared as different kinds of thing")
+    unique, used = tuple(dict.fromkeys(filter(None, names))), not found.used.isdisjoint(variables)
+    return Binding(*place, kind, unique, tuple(blocks), image, used, written)
+
+
+def _handle(module: Declarations, type_id: int, where: str) -> tuple[str, Image | None]:
+    opcode, args = module.defined.get(type_id, (0, ()))
+    if opcode == Op.SAMPLER:
+        return "sampler", None
+    if combined := opcode == Op.SAMPLED_IMAGE:
+        opcode, args = module.defined[args[0]]
+    if opcode in (Op.ARRAY, Op.RUNTIME_ARRAY):
+        raise ShaderError(f"{where} is an array of bindings, which vknorm cannot bind")
+    if opcode != Op.IMAGE or args[1] > 2 or args[2] == 1 or args[3] or args[4]:
+        raise ShaderError(f"{where} is neither a block nor a plain image of 1, 2 or 3 axes")
+    kind = "sampled image" if combined else "image" if args[5] == 2 else "texture"
+    return kind, Image(args[1] + 1, module.type(args[0]).scalar or "", args[6])
