@@ -1,6 +1,7 @@
 #include "context.hpp"
 
 #include <cstring>
+#include <list>
 
 namespace nb = nanobind;
 
@@ -10,21 +11,34 @@ Census census;
 
 using Types = kp::Tensor::TensorTypes;
 
+// VkPipelineRobustnessCreateInfoEXT, which is newer than Kompute's Vulkan headers.
+struct Robustness {
+    uint32_t type = 1000068000;
+    const void* next = nullptr;
+    uint32_t storage_buffers, uniform_buffers, vertex_inputs = 0, images;
+};
+
 const std::shared_ptr<kp::Tensor>& Buffer::live() const {
     if (!tensor) throw std::runtime_error("the buffer was released");
     return tensor;
 }
 
 Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t family,
-                 const std::vector<std::string>& extensions, bool int64)
+                 const std::vector<std::string>& extensions,
+                 const std::vector<std::pair<uint32_t, std::vector<VkBool32>>>& features)
     : physical(std::make_shared<vk::PhysicalDevice>(instance->devices.at(index))), family(family) {
     std::vector<const char*> names;
     for (const auto& name : extensions) names.push_back(name.c_str());
     float priority = 1;
     vk::DeviceQueueCreateInfo queue({}, family, 1, &priority);
     vk::DeviceCreateInfo info({}, 1, &queue, 0, nullptr, uint32_t(names.size()), names.data());
-    auto features = vk::PhysicalDeviceFeatures().setShaderInt64(int64);
-    info.pEnabledFeatures = &features;
+    std::list<Features> enabled;
+    for (const auto& [type, flags] : features) {
+        auto& next = enabled.emplace_back(Features{type, const_cast<void*>(info.pNext)});
+        for (size_t i = 0; i < flags.size(); i++) next.flags.at(i) = flags[i];
+        if (type) info.pNext = &next;
+        else info.pEnabledFeatures = reinterpret_cast<vk::PhysicalDeviceFeatures*>(&next.flags);
+    }
     device.reset(new vk::Device(physical->createDevice(info)), [instance](vk::Device* dying) {
         census.devices--;
         if (!abandoned) dying->destroy(NO_ALLOCATOR);
@@ -36,7 +50,7 @@ Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t fami
 uint32_t Context::buffer_types() const {
     using Usage = vk::BufferUsageFlagBits;
     auto probe = device->createBufferUnique(
-        {{}, 16, Usage::eStorageBuffer | Usage::eTransferSrc | Usage::eTransferDst});
+        {{}, 16, Usage::eStorageBuffer | Usage::eUniformBuffer | Usage::eTransferSrc | Usage::eTransferDst});
     return device->getBufferMemoryRequirements(*probe).memoryTypeBits;
 }
 
@@ -68,14 +82,55 @@ void Context::invalidate(const Span& span, vk::DeviceSize bytes) const {
     device->invalidateMappedMemoryRanges({{span.buffer->live()->memory(), span.offset, bytes}});
 }
 
-Pipeline Context::pipeline(nb::bytes spirv, const std::vector<uint32_t>& constants,
-                           uint32_t bindings, uint32_t push_words) const {
+std::shared_ptr<Pipeline> Context::pipeline(nb::bytes spirv, const std::string& entry,
+                                            const std::vector<uint32_t>& constants,
+                                            const std::vector<Pipeline::Binding>& bindings,
+                                            uint32_t push_words,
+                                            std::array<uint32_t, 2> robust) const {
     std::vector<uint32_t> words(spirv.size() / sizeof(uint32_t));
     std::memcpy(words.data(), spirv.c_str(), words.size() * sizeof(uint32_t));
     nb::gil_scoped_release release;
-    auto algorithm = counted(new kp::Algorithm(device), census.pipelines);
-    algorithm->buildUnbound(words, constants, bindings, push_words);
-    return {algorithm};
+    std::vector<std::vector<vk::DescriptorSetLayoutBinding>> sets;
+    for (auto [set, binding, type] : bindings) {
+        sets.resize(set + 1);
+        sets[set].emplace_back(binding, vk::DescriptorType(type), 1, vk::ShaderStageFlagBits::eCompute);
+    }
+    auto made = counted(new Pipeline, census.pipelines);
+    made->device = device;
+    made->bindings = bindings;
+    std::vector<vk::DescriptorSetLayout> layouts;
+    for (const auto& set : sets) {
+        made->sets.push_back(device->createDescriptorSetLayoutUnique({{}, uint32_t(set.size()), set.data()}));
+        layouts.push_back(*made->sets.back());
+    }
+    Robustness robustness;
+    robustness.storage_buffers = robustness.uniform_buffers = robust[0];
+    robustness.images = robust[1];
+    made->algorithm = std::make_unique<kp::Algorithm>(device);
+    made->algorithm->buildUnbound(words, entry, constants, layouts, push_words,
+                                  robust[0] ? &robustness : nullptr);
+    return made;
+}
+
+uint32_t Context::format_features(uint32_t format) const {
+    return uint32_t(physical->getFormatProperties(vk::Format(format)).optimalTilingFeatures);
+}
+
+std::shared_ptr<Image> Context::image(uint32_t axes, uint32_t format, std::array<uint32_t, 3> extent,
+                                      bool storage, nb::callable choose) const {
+    using Usage = vk::ImageUsageFlagBits;
+    auto made = counted(new Image, census.images);
+    made->device = device;
+    made->extent = vk::Extent3D(extent[0], extent[1], extent[2]);
+    auto usage = (storage ? Usage::eStorage : Usage::eSampled) | Usage::eTransferSrc | Usage::eTransferDst;
+    made->image = device->createImageUnique({{}, vk::ImageType(axes - 1), vk::Format(format), made->extent,
+                                             1, 1, vk::SampleCountFlagBits::e1, vk::ImageTiling::eOptimal, usage});
+    auto needs = device->getImageMemoryRequirements(*made->image);
+    made->memory = device->allocateMemoryUnique({needs.size, nb::cast<uint32_t>(choose(needs.memoryTypeBits))});
+    device->bindImageMemory(*made->image, *made->memory, 0);
+    made->view = device->createImageViewUnique({{}, *made->image, vk::ImageViewType(axes - 1), vk::Format(format),
+                                                {}, {vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1}});
+    return made;
 }
 
 }  // namespace vknorm

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <tuple>
 
 #include <kompute/Algorithm.hpp>
 #include <kompute/Tensor.hpp>
@@ -13,7 +14,8 @@ namespace vknorm {
 
 // Vulkan objects alive in this process, by kind.
 struct Census {
-    std::atomic<int64_t> devices{0}, buffers{0}, pipelines{0}, sequences{0}, descriptor_pools{0};
+    std::atomic<int64_t> devices{0}, buffers{0}, images{0}, pipelines{0}, sequences{0},
+        descriptor_pools{0};
 };
 extern Census census;
 
@@ -39,14 +41,29 @@ struct Span {
     mutable uint64_t used = 0;  // the last submission that touches it
 };
 
-struct Pipeline {
-    std::shared_ptr<kp::Algorithm> algorithm;
+// Kompute has no images. What one holds lasts only for a dispatch.
+struct Image : std::enable_shared_from_this<Image> {
+    std::shared_ptr<vk::Device> device;
+    vk::Extent3D extent;
+    vk::UniqueDeviceMemory memory;
+    vk::UniqueImage image;
+    vk::UniqueImageView view;
+};
+
+struct Pipeline : std::enable_shared_from_this<Pipeline> {
+    // (set, binding, VkDescriptorType), in order
+    using Binding = std::tuple<uint32_t, uint32_t, uint32_t>;
+    std::shared_ptr<vk::Device> device;
+    std::vector<Binding> bindings;
+    std::vector<vk::UniqueDescriptorSetLayout> sets;
+    std::unique_ptr<kp::Algorithm> algorithm;
 };
 
 class Context {
 public:
     Context(std::shared_ptr<Instance> instance, size_t index, uint32_t family,
-            const std::vector<std::string>& extensions, bool int64);
+            const std::vector<std::string>& extensions,
+            const std::vector<std::pair<uint32_t, std::vector<VkBool32>>>& features);
 
     // Bit masks of the memory types that can back a buffer, and an import of those host pages.
     uint32_t buffer_types() const;
@@ -57,8 +74,16 @@ public:
                                          nanobind::object owner) const;
     void flush(const Span& span, vk::DeviceSize bytes) const;
     void invalidate(const Span& span, vk::DeviceSize bytes) const;
-    Pipeline pipeline(nanobind::bytes spirv, const std::vector<uint32_t>& constants,
-                      uint32_t bindings, uint32_t push_words) const;
+    // `robust` has the VK_EXT_pipeline_robustness behaviours of buffers and images, or zeros.
+    std::shared_ptr<Pipeline> pipeline(nanobind::bytes spirv, const std::string& entry,
+                                       const std::vector<uint32_t>& constants,
+                                       const std::vector<Pipeline::Binding>& bindings,
+                                       uint32_t push_words, std::array<uint32_t, 2> robust) const;
+
+    uint32_t format_features(uint32_t format) const;
+    // `choose` picks a memory type from a bit mask.
+    std::shared_ptr<Image> image(uint32_t axes, uint32_t format, std::array<uint32_t, 3> extent,
+                                 bool storage, nanobind::callable choose) const;
 
     std::shared_ptr<vk::PhysicalDevice> physical;
     std::shared_ptr<vk::Device> device;

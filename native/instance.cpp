@@ -19,6 +19,7 @@ namespace {
 // Newer than Kompute's Vulkan headers. Without them the loader hides MoltenVK.
 constexpr const char* PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration";
 constexpr VkInstanceCreateFlags ENUMERATE_PORTABILITY = 1;
+constexpr uint32_t NEWEST_VULKAN = VK_MAKE_VERSION(1, 3, 0);
 
 std::set<std::string> names(const std::vector<vk::ExtensionProperties>& extensions) {
     std::set<std::string> result;
@@ -38,10 +39,9 @@ T query(vk::PhysicalDevice device) {
 // What only a Vulkan 1.1 query can tell.
 void describe_extended(vk::PhysicalDevice device, const std::set<std::string>& has, nb::dict& d) {
     auto subgroup = query<vk::PhysicalDeviceSubgroupProperties>(device);
-    auto needed = vk::SubgroupFeatureFlagBits::eBasic | vk::SubgroupFeatureFlagBits::eShuffle;
     d["subgroup_size"] = subgroup.subgroupSize;
-    d["subgroup_shuffle"] = (subgroup.supportedOperations & needed) == needed &&
-                            bool(subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute);
+    if (subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute)
+        d["subgroup_operations"] = uint32_t(subgroup.supportedOperations);
     d["max_allocation"] =
         query<vk::PhysicalDeviceMaintenance3Properties>(device).maxMemoryAllocationSize;
     if (has.count(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME))
@@ -74,6 +74,28 @@ void describe_memory(vk::PhysicalDevice device, nb::dict& d) {
     d["queue_families"] = families;
 }
 
+// Those that only users' kernels can reach.
+nb::dict other_limits(const vk::PhysicalDeviceLimits& limits) {
+    nb::dict d;
+#define LIMIT(name) d[#name] = limits.name
+    LIMIT(maxBoundDescriptorSets);
+    LIMIT(maxPerStageResources);
+    LIMIT(maxPerStageDescriptorUniformBuffers);
+    LIMIT(maxPerStageDescriptorStorageImages);
+    LIMIT(maxPerStageDescriptorSampledImages);
+    LIMIT(maxPerStageDescriptorSamplers);
+    LIMIT(maxUniformBufferRange);
+    LIMIT(maxImageDimension1D);
+    LIMIT(maxImageDimension2D);
+    LIMIT(maxImageDimension3D);
+    LIMIT(maxComputeWorkGroupSize[1]);
+    LIMIT(maxComputeWorkGroupSize[2]);
+    LIMIT(maxComputeWorkGroupCount[1]);
+    LIMIT(maxComputeWorkGroupCount[2]);
+#undef LIMIT
+    return d;
+}
+
 }  // namespace
 
 Instance::Instance(const std::string& loader) {
@@ -83,7 +105,8 @@ Instance::Instance(const std::string& loader) {
     if (!entry) throw std::runtime_error(loader + " is not a Vulkan loader");
     VULKAN_HPP_DEFAULT_DISPATCHER = vk::DispatchLoaderDynamic();
     VULKAN_HPP_DEFAULT_DISPATCHER.init(entry);
-    if (VULKAN_HPP_DEFAULT_DISPATCHER.vkEnumerateInstanceVersion) version_ = VK_API_VERSION_1_1;
+    if (VULKAN_HPP_DEFAULT_DISPATCHER.vkEnumerateInstanceVersion)
+        version_ = std::min(vk::enumerateInstanceVersion(), NEWEST_VULKAN);
 
     vk::ApplicationInfo application("vknorm", 0, "Kompute", 0, version_);
     vk::InstanceCreateInfo info({}, &application);
@@ -103,6 +126,15 @@ Instance::Instance(const std::string& loader) {
 
 Instance::~Instance() {
     if (!abandoned) instance_.destroy(NO_ALLOCATOR);
+}
+
+std::array<VkBool32, 64> Instance::features(size_t index, uint32_t type) const {
+    Features wanted{type};
+    vk::PhysicalDeviceFeatures2 chain;
+    chain.pNext = &wanted;
+    if (type) devices.at(index).getFeatures2(&chain);
+    else devices.at(index).getFeatures(reinterpret_cast<vk::PhysicalDeviceFeatures*>(&wanted.flags));
+    return wanted.flags;
 }
 
 nb::list Instance::describe() const {
@@ -127,7 +159,8 @@ nb::list Instance::describe() const {
         d["max_push_bytes"] = limits.maxPushConstantsSize;
         d["max_bindings"] = limits.maxPerStageDescriptorStorageBuffers;
         d["max_binding_bytes"] = limits.maxStorageBufferRange;
-        d["int64"] = bool(device.getFeatures().shaderInt64);
+        d["usable_version"] = std::min(version_, properties.apiVersion);
+        d["other_limits"] = other_limits(limits);
         d["timestamp_period"] = limits.timestampPeriod;
         describe_memory(device, d);
         if (std::min(version_, properties.apiVersion) >= VK_API_VERSION_1_1)

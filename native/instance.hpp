@@ -1,6 +1,7 @@
 // The Vulkan loader and instance, and what the physical devices report.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,14 @@ namespace vknorm {
 // Spelled out, because the default argument is ambiguous in these Vulkan headers.
 constexpr const vk::AllocationCallbacks* NO_ALLOCATOR = nullptr;
 
+// Any VkPhysicalDevice...Features structure. They all have this form, so those that are newer than
+// Kompute's Vulkan headers need no other declaration. Type 0 stands for VkPhysicalDeviceFeatures.
+struct Features {
+    uint32_t type;
+    void* next = nullptr;
+    std::array<VkBool32, 64> flags{};
+};
+
 class Instance {
 public:
     // Opens the loader library of that name or path. The last instance made is the one in use.
@@ -21,6 +30,7 @@ public:
     Instance(const Instance&) = delete;
 
     nanobind::list describe() const;
+    std::array<VkBool32, 64> features(size_t index, uint32_t type) const;
 
     std::vector<vk::PhysicalDevice> devices;
 

@@ -1,5 +1,6 @@
 // The Python face of the binding. It holds no policy; vknorm/_runtime/_native.pyi has its types.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -55,6 +56,7 @@ NB_MODULE(_native, m) {
         nb::dict counts;
         counts["devices"] = census.devices.load();
         counts["buffers"] = census.buffers.load();
+        counts["images"] = census.images.load();
         counts["pipelines"] = census.pipelines.load();
         counts["sequences"] = census.sequences.load();
         counts["descriptor_pools"] = census.descriptor_pools.load();
@@ -63,7 +65,8 @@ NB_MODULE(_native, m) {
 
     nb::class_<Instance>(m, "Instance")
         .def(nb::init<const std::string&>())
-        .def("describe", &Instance::describe);
+        .def("describe", &Instance::describe)
+        .def("features", &Instance::features);
 
     nb::class_<Buffer>(m, "Buffer")
         .def("memory", &mapped_memory)
@@ -75,34 +78,39 @@ NB_MODULE(_native, m) {
 
     nb::class_<Loan>(m, "Loan").def(nb::init<nb::list, nb::object>()).def_ro("item", &Loan::item);
 
+    nb::class_<Image>(m, "Image");
     nb::class_<Pipeline>(m, "Pipeline");
 
     nb::class_<Context>(m, "Context")
         .def(nb::init<std::shared_ptr<Instance>, size_t, uint32_t, const std::vector<std::string>&,
-                      bool>())
+                      const std::vector<std::pair<uint32_t, std::vector<VkBool32>>>&>())
         .def("buffer_types", &Context::buffer_types)
         .def("import_types", &Context::import_types)
         .def("allocate", &Context::allocate)
         .def("import_pages", &Context::import_pages)
         .def("flush", &Context::flush)
         .def("invalidate", &Context::invalidate)
-        .def("pipeline", &Context::pipeline);
+        .def("pipeline", &Context::pipeline)
+        .def("format_features", &Context::format_features)
+        .def("image", &Context::image);
 
     nb::class_<Program>(m, "Program")
         .def(nb::init<>())
         .def("add", [](Program& program, const Pipeline& pipeline, std::vector<Dispatch::Range> ranges,
                        std::array<uint32_t, 3> grid, uint32_t push_start, uint32_t push_size) {
+            if (ranges.size() != pipeline.bindings.size()) throw std::invalid_argument("not a range for each binding");
             program.dispatches.push_back(std::make_shared<const Dispatch>(
-                Dispatch{pipeline, std::move(ranges), grid, push_start, push_size}));
+                Dispatch{pipeline.shared_from_this(), std::move(ranges), grid, push_start, push_size}));
         });
 
     nb::class_<Queue>(m, "Queue")
         .def(nb::init<std::shared_ptr<Context>>())
-        .def("run", [](Queue& queue, const Program& program, nb::list spans, nb::bytes push) {
+        .def("run", [](Queue& queue, const Program& program, nb::list spans, nb::bytes push,
+                       const Queue::Images& images) {
             std::vector<const Span*> pointers;
             pointers.reserve(spans.size());
             for (auto span : spans) pointers.push_back(span.is_none() ? nullptr : nb::cast<Span*>(span));
-            queue.run(program, pointers, {push.c_str(), push.size()});
+            queue.run(program, pointers, {push.c_str(), push.size()}, images);
         })
         .def("copy", &Queue::copy)
         .def("barrier", &Queue::barrier)
@@ -110,6 +118,7 @@ NB_MODULE(_native, m) {
         .def("timestamps", &Queue::timestamps)
         .def("submit", &Queue::submit)
         .def("wait", &Queue::wait)
+        .def_ro("dispatches", &Queue::dispatches)
         .def_ro("barriers", &Queue::barriers)
         .def_ro("submitted", &Queue::submitted)
         .def_ro("completed", &Queue::completed);

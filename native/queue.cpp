@@ -10,7 +10,6 @@ namespace {
 using Stage = vk::PipelineStageFlagBits;
 using Access = vk::AccessFlagBits;
 
-constexpr uint32_t SETS_PER_POOL = 128, MAX_BINDINGS = 16;
 // Past this many ranges, a barrier costs less than searching them.
 constexpr size_t MOST_UNORDERED = 128;
 
@@ -36,20 +35,15 @@ vk::AccessFlags writes(vk::PipelineStageFlags stages) {
     return access;
 }
 
-std::shared_ptr<kp::OpBase> memory_barrier(vk::PipelineStageFlags from, Stage to) {
-    Access reads = to == Stage::eHost       ? Access::eHostRead
-                   : to == Stage::eTransfer ? Access::eTransferRead
-                                            : Access::eShaderRead;
+std::shared_ptr<kp::OpBase> memory_barrier(vk::PipelineStageFlags from, Stage to, bool uniforms) {
+    vk::AccessFlags reads = to == Stage::eHost       ? Access::eHostRead
+                            : to == Stage::eTransfer ? Access::eTransferRead
+                                                     : Access::eShaderRead;
+    if (uniforms && to == Stage::eComputeShader) reads |= Access::eUniformRead;
     return op([=](vk::CommandBuffer commands) {
         vk::MemoryBarrier barrier(writes(from), writes(to) | reads);
         commands.pipelineBarrier(from, to, {}, barrier, nullptr, nullptr);
     });
-}
-
-vk::DescriptorBufferInfo locate(const Span& span, vk::DeviceSize start, vk::DeviceSize bytes) {
-    auto whole = span.buffer->live()->constructDescriptorBufferInfo();
-    if (span.offset + start + bytes > whole.range) throw std::out_of_range("past the buffer's end");
-    return {whole.buffer, span.offset + start, bytes};
 }
 
 }  // namespace
@@ -66,6 +60,7 @@ Queue::~Queue() {
     running_.clear();
     idle_.clear();
     if (clock_) context_->device->destroyQueryPool(clock_, NO_ALLOCATOR);
+    if (sampler_) context_->device->destroySampler(sampler_, NO_ALLOCATOR);
 }
 
 Queue::Batch& Queue::batch() {
@@ -74,27 +69,18 @@ Queue::Batch& Queue::batch() {
         idle_.pop_back();
     } else if (!open_) {
         auto* made = new kp::Sequence(context_->physical, context_->device, queue_, context_->family);
-        open_.reset(new Batch{counted(made, census.sequences), {}, 0});
+        open_.reset(new Batch{counted(made, census.sequences), {}, {}});
     }
     return *open_;
 }
 
-vk::DescriptorSet Queue::descriptor_set(vk::DescriptorSetLayout layout) {
-    auto& open = batch();
-    auto& device = *context_->device;
-    size_t index = open.sets / SETS_PER_POOL;
-    if (index == open.pools.size()) {
-        vk::DescriptorPoolSize size(vk::DescriptorType::eStorageBuffer, SETS_PER_POOL * MAX_BINDINGS);
-        auto pool = device.createDescriptorPoolUnique({{}, SETS_PER_POOL, 1, &size});
-        open.pools.push_back(counted(new auto(std::move(pool)), census.descriptor_pools));
-    }
-    vk::DescriptorPool pool = open.pools[index]->get();
-    if (open.sets % SETS_PER_POOL == 0) device.resetDescriptorPool(pool);
-    vk::DescriptorSetAllocateInfo info(pool, 1, &layout);
-    vk::DescriptorSet set;
-    kp::check(device.allocateDescriptorSets(&info, &set));
-    open.sets++;
-    return set;
+// Also keeps the buffer until the open submission has run.
+vk::DescriptorBufferInfo Queue::locate(const Span& span, vk::DeviceSize start, vk::DeviceSize bytes) {
+    auto whole = span.buffer->live()->constructDescriptorBufferInfo();
+    if (span.offset + start + bytes > whole.range) throw std::out_of_range("past the buffer's end");
+    if (span.used != submitted + 1) batch().held.push_back(span.buffer->tensor);
+    span.used = submitted + 1;
+    return {whole.buffer, span.offset + start, bytes};
 }
 
 void Queue::order(Stage next, const std::vector<Use>& uses) {
@@ -113,7 +99,7 @@ void Queue::order(Stage next, const std::vector<Use>& uses) {
         bool between_dispatches = last_stage_ == Stage::eComputeShader && next == last_stage_;
         vk::PipelineStageFlags from = Stage::eComputeShader;
         if (!between_dispatches) from |= Stage::eTransfer;
-        batch().sequence->record(memory_barrier(from, next));
+        batch().sequence->record(memory_barrier(from, next, reads_uniforms_));
         barriers++;
         last_stage_ = next;
         must_wait_ = false;
@@ -122,49 +108,97 @@ void Queue::order(Stage next, const std::vector<Use>& uses) {
     unordered_.insert(unordered_.end(), uses.begin(), uses.end());
 }
 
-void Queue::run(const Program& program, const std::vector<const Span*>& spans,
-                std::string_view push) {
-    std::vector<Use> uses;
-    for (const auto& dispatch : program.dispatches) {
-        std::array<std::shared_ptr<kp::Tensor>, MAX_BINDINGS> tensors;
-        std::array<vk::WriteDescriptorSet, MAX_BINDINGS> updates;
-        auto set = descriptor_set(dispatch->pipeline.algorithm->setLayout());
-        uses.resize(dispatch->ranges.size());
-        uint32_t count = 0;
-        for (const auto& [slot, start, bytes, written] : dispatch->ranges) {
-            const Span* span = spans.at(slot);
-            if (!span) throw std::invalid_argument("a bound slot has no buffer");
-            uses[count] = {locate(*span, start, bytes), written};
-            tensors.at(count) = span->buffer->tensor;
-            span->used = submitted + 1;
-            auto type = vk::DescriptorType::eStorageBuffer;
-            updates[count] = {set, count, 0, 1, type, nullptr, &uses[count].range};
-            count++;
+// Fills `sets_` from `uses_`.
+void Queue::describe(const Dispatch& dispatch, const Images& images) {
+    using Type = vk::DescriptorType;
+    const auto& pipeline = *dispatch.pipeline;
+    const auto& device = *context_->device;
+    sets_.clear();
+    updates_.clear();
+    views_.resize(uses_.size());
+    for (const auto& layout : pipeline.sets) {
+        size_t first = updates_.size();
+        uint32_t buffers = 0;
+        for (size_t i = first; i < uses_.size() && std::get<0>(pipeline.bindings[i]) == sets_.size(); i++) {
+            auto type = Type(std::get<2>(pipeline.bindings[i]));
+            int image = std::get<4>(dispatch.ranges[i]);
+            buffers += type == Type::eStorageBuffer;
+            // The barriers before the first uniform block did not make writes visible to it.
+            if (type == Type::eUniformBuffer && !reads_uniforms_) must_wait_ = reads_uniforms_ = true;
+            if ((type == Type::eSampler || type == Type::eCombinedImageSampler) && !sampler_) {
+                auto edge = vk::SamplerAddressMode::eClampToEdge;
+                sampler_ = device.createSampler({{}, vk::Filter::eNearest, vk::Filter::eNearest,
+                                                 vk::SamplerMipmapMode::eNearest, edge, edge, edge});
+            }
+            views_[i] = {sampler_, image < 0 ? vk::ImageView() : *images.at(image)->view,
+                         vk::ImageLayout::eGeneral};
+            updates_.emplace_back(vk::DescriptorSet(), std::get<1>(pipeline.bindings[i]), 0, 1, type,
+                                  &views_[i], &uses_[i].range);
         }
-        context_->device->updateDescriptorSets(count, updates.data(), 0, nullptr);
-        order(Stage::eComputeShader, uses);
-        // Kompute records an operation at once, so `block` is not read after this call.
+        auto others = uint32_t(updates_.size() - first) - buffers;
+        sets_.push_back(batch().descriptors.take(device, *layout, buffers, others));
+        for (size_t i = first; i < updates_.size(); i++) updates_[i].dstSet = sets_.back();
+    }
+    device.updateDescriptorSets(updates_, nullptr);
+}
+
+// Fills the dispatch's images from their buffers or, after it, copies the written ones back.
+void Queue::copy_images(const Dispatch& dispatch, const Images& images, bool back) {
+    for (size_t i = 0; i < uses_.size(); i++) {
+        int index = std::get<4>(dispatch.ranges[i]);
+        if (index < 0 || (back && !uses_[i].written)) continue;
+        auto range = uses_[i].range;
+        order(Stage::eTransfer, {{range, back}});
+        batch().sequence->record(op([range, back, image = images.at(index)](vk::CommandBuffer c) {
+            auto layout = vk::ImageLayout::eGeneral;
+            auto colour = vk::ImageAspectFlagBits::eColor;
+            vk::BufferImageCopy region(range.offset, 0, 0, {colour, 0, 0, 1}, {}, image->extent);
+            if (back) return c.copyImageToBuffer(*image->image, layout, range.buffer, region);
+            // This waits for the dispatch that used the image before, and drops what it left.
+            auto before = Stage::eComputeShader | Stage::eTransfer;
+            vk::ImageMemoryBarrier fresh(writes(before), Access::eTransferWrite, vk::ImageLayout::eUndefined,
+                                         layout, VK_QUEUE_FAMILY_IGNORED, VK_QUEUE_FAMILY_IGNORED,
+                                         *image->image, {colour, 0, 1, 0, 1});
+            c.pipelineBarrier(before, Stage::eTransfer, {}, nullptr, nullptr, fresh);
+            c.copyBufferToImage(range.buffer, *image->image, layout, region);
+        }));
+    }
+}
+
+void Queue::run(const Program& program, const std::vector<const Span*>& spans,
+                std::string_view push, const Images& images) {
+    for (const auto& dispatch : program.dispatches) {
         auto block = push.substr(dispatch->push_start, dispatch->push_size);
         if (block.size() != dispatch->push_size) throw std::invalid_argument("too few push bytes");
-        batch().sequence->record(op([dispatch, set, block, held = std::move(tensors)](auto c) {
-            auto& algorithm = *dispatch->pipeline.algorithm;
+        uses_.clear();
+        for (const auto& [slot, start, bytes, written, image] : dispatch->ranges) {
+            if (!spans.at(slot)) throw std::invalid_argument("a bound slot has no buffer");
+            uses_.push_back({locate(*spans[slot], start, bytes), written});
+        }
+        describe(*dispatch, images);
+        if (!images.empty()) copy_images(*dispatch, images, false);
+        order(Stage::eComputeShader, uses_);
+        // Kompute records an operation at once, so `sets_` and `block` are not read later.
+        batch().sequence->record(op([this, dispatch, block](vk::CommandBuffer c) {
+            auto& algorithm = *dispatch->pipeline->algorithm;
             auto layout = algorithm.pipelineLayout();
             c.bindPipeline(vk::PipelineBindPoint::eCompute, algorithm.pipeline());
-            c.bindDescriptorSets(vk::PipelineBindPoint::eCompute, layout, 0, set, nullptr);
-            c.pushConstants(layout, vk::ShaderStageFlagBits::eCompute, 0, dispatch->push_size,
-                            block.data());
+            if (!sets_.empty())
+                c.bindDescriptorSets(vk::PipelineBindPoint::eCompute, layout, 0, sets_, nullptr);
+            if (!block.empty())
+                c.pushConstants(layout, vk::ShaderStageFlagBits::eCompute, 0, dispatch->push_size, block.data());
             algorithm.setWorkgroup(dispatch->grid);
             algorithm.recordDispatch(c);
         }));
+        dispatches++;
+        if (!images.empty()) copy_images(*dispatch, images, true);
     }
 }
 
 void Queue::copy(const Span& from, const Span& to, vk::DeviceSize bytes, vk::DeviceSize start) {
     auto source = locate(from, start, bytes), target = locate(to, start, bytes);
     order(Stage::eTransfer, {{source, false}, {target, true}});
-    from.used = to.used = submitted + 1;
-    auto held = std::make_pair(from.buffer->tensor, to.buffer->tensor);
-    batch().sequence->record(op([source, target, held](vk::CommandBuffer commands) {
+    batch().sequence->record(op([source, target](vk::CommandBuffer commands) {
         vk::BufferCopy region(source.offset, target.offset, source.range);
         commands.copyBuffer(source.buffer, target.buffer, region);
     }));
@@ -191,7 +225,7 @@ void Queue::submit() {
     if (!open_) return;
     // A failed submission loses its work; the batch must not be recorded into again.
     auto closing = std::move(open_);
-    closing->sequence->record(memory_barrier(Stage::eComputeShader | Stage::eTransfer, Stage::eHost));
+    closing->sequence->record(memory_barrier(Stage::eComputeShader | Stage::eTransfer, Stage::eHost, false));
     closing->sequence->evalAsync();
     running_.push_back(std::move(closing));
     submitted++;
@@ -212,8 +246,9 @@ bool Queue::wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns) {
         idle_.push_back(std::move(running_.front()));
         running_.pop_front();
         completed++;
-        idle_.back()->sets = 0;
         sequence.clear();
+        idle_.back()->descriptors.reuse();
+        idle_.back()->held.clear();
     }
     return true;
 }

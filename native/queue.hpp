@@ -9,14 +9,15 @@
 
 #include <kompute/Sequence.hpp>
 
-#include "context.hpp"
+#include "descriptors.hpp"
 
 namespace vknorm {
 
 struct Dispatch {
-    // (index of the span, start within it, bytes, whether it is written)
-    using Range = std::tuple<size_t, vk::DeviceSize, vk::DeviceSize, bool>;
-    Pipeline pipeline;
+    // For each binding: (index of the span, start within it, bytes, whether it is written, index
+    // of the image that those bytes are copied into and out of, or -1)
+    using Range = std::tuple<size_t, vk::DeviceSize, vk::DeviceSize, bool, int>;
+    std::shared_ptr<const Pipeline> pipeline;
     std::vector<Range> ranges;
     std::array<uint32_t, 3> grid;
     uint32_t push_start, push_size;  // within the bytes that come with each run
@@ -28,11 +29,14 @@ struct Program {
 
 class Queue {
 public:
+    using Images = std::vector<std::shared_ptr<Image>>;
+
     explicit Queue(std::shared_ptr<Context> context);
     ~Queue();
     Queue(const Queue&) = delete;
 
-    void run(const Program& program, const std::vector<const Span*>& spans, std::string_view push);
+    void run(const Program& program, const std::vector<const Span*>& spans, std::string_view push,
+             const Images& images);
     void copy(const Span& from, const Span& to, vk::DeviceSize bytes, vk::DeviceSize start);
     // Makes the next command wait for all before it, whatever memory they touch.
     void barrier() { must_wait_ = true; }
@@ -44,13 +48,13 @@ public:
     // Polls for `spin_ns`, then sleeps for up to `sleep_ns`. Returns whether `serial` is done.
     bool wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns);
 
-    uint64_t submitted = 0, completed = 0, barriers = 0;
+    uint64_t submitted = 0, completed = 0, barriers = 0, dispatches = 0;
 
 private:
     struct Batch {
         std::shared_ptr<kp::Sequence> sequence;
-        std::vector<std::shared_ptr<vk::UniqueDescriptorPool>> pools;
-        size_t sets = 0;
+        Descriptors descriptors;
+        std::vector<std::shared_ptr<const void>> held;  // until it has run
     };
 
     struct Use {
@@ -59,17 +63,25 @@ private:
     };
 
     Batch& batch();
-    vk::DescriptorSet descriptor_set(vk::DescriptorSetLayout layout);
+    vk::DescriptorBufferInfo locate(const Span& span, vk::DeviceSize start, vk::DeviceSize bytes);
+    void describe(const Dispatch& dispatch, const Images& images);
+    void copy_images(const Dispatch& dispatch, const Images& images, bool back);
     void order(vk::PipelineStageFlagBits next, const std::vector<Use>& uses);
 
     std::shared_ptr<Context> context_;
     std::shared_ptr<vk::Queue> queue_;
     vk::QueryPool clock_;
+    vk::Sampler sampler_;
     std::unique_ptr<Batch> open_;
     std::deque<std::unique_ptr<Batch>> running_, idle_;
     vk::PipelineStageFlagBits last_stage_ = vk::PipelineStageFlagBits::eComputeShader;
     std::vector<Use> unordered_;  // since the last barrier, in any submission
-    bool must_wait_ = false;
+    bool must_wait_ = false, reads_uniforms_ = false;
+    // Of the dispatch that is being recorded; members only to keep their memory.
+    std::vector<Use> uses_;
+    std::vector<vk::DescriptorSet> sets_;
+    std::vector<vk::WriteDescriptorSet> updates_;
+    std::vector<vk::DescriptorImageInfo> views_;
 };
 
 }  // namespace vknorm

@@ -5,6 +5,14 @@ const uint ABSENT = 0;
 const uint FLOAT32 = 1;
 const uint FLOAT16 = 2;
 const uint BFLOAT16 = 3;
+const uint BOOL = 4;
+const uint UINT8 = 5;
+const uint INT8 = 6;
+const uint UINT16 = 7;
+const uint INT16 = 8;
+const uint UINT32 = 9;
+const uint INT32 = 10;
+const uint INT64 = 11;
 
 // What a group is divided by
 const uint STANDARD = 0;

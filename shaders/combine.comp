@@ -4,13 +4,9 @@
 // It gathers and scatters views, and runs sums that are not fused. An invocation takes two
 // neighbours along the last axis, and writes them as one word where it can.
 #include "common/start.glsl"
+#include "common/box.glsl"
 
-#define STRIDES(name) name##_at, name##_0, name##_1, name##_2, name##_3
-layout(push_constant) uniform Push {
-    uint first, end;
-    uint length_1, length_2, length_3;
-    uint STRIDES(y), STRIDES(a), STRIDES(b), STRIDES(c);
-} p;
+layout(push_constant) uniform Push { BOX_PUSH STRIDES(y) STRIDES(a) STRIDES(b) STRIDES(c) } p;
 
 layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
 layout(constant_id = 32) const uint A_TYPE = FLOAT32;
@@ -20,9 +16,6 @@ OUTPUT(y, 0, Y_TYPE)
 INPUT(a, 1, A_TYPE, readonly)
 INPUT(b, 2, B_TYPE, readonly)
 INPUT(c, 3, C_TYPE, readonly)
-
-// Negative strides wrap round.
-#define INDEX(name, i) (i.x * p.name##_0 + i.y * p.name##_1 + i.z * p.name##_2 + i.w * p.name##_3)
 
 float sum_at(uvec4 i) {
     precise float sum = load_a(INDEX(a, i), 1)[0].x;
@@ -34,8 +27,7 @@ float sum_at(uvec4 i) {
 void main() {
     uint unit = p.first + gl_GlobalInvocationID.x;
     if (unit >= p.end) return;
-    uint pairs = (p.length_3 + 1) / 2, line = unit / pairs, sheet = line / p.length_2;
-    uvec4 i = uvec4(sheet / p.length_1, sheet % p.length_1, line % p.length_2, unit % pairs * 2);
+    uvec4 i = place_of(unit, 2, uvec3(p.length_1, p.length_2, p.length_3));
     bool both = i.w + 1 < p.length_3;
     float first = sum_at(i), second = both ? sum_at(i + uvec4(0, 0, 0, 1)) : 0;
 

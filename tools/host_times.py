@@ -1,5 +1,9 @@
-"""Measure what a call costs the host: queueing, waiting, small NumPy calls and a first result."""
+"""Measure what a call costs the host: queueing, waiting, small NumPy calls and a first result.
 
+It also times a user's copy kernel beside ours.
+"""
+
+import functools
 import statistics
 import subprocess
 import sys
@@ -17,6 +21,14 @@ vknorm.default_device()
 start = time.perf_counter()
 vknorm.group_norm(x, 32, x[0, :, 0, 0], x[0, :, 0, 0], activation="silu")
 print(time.perf_counter() - start)
+"""
+
+COPY = """#version 450
+layout(local_size_x = 256) in;
+layout(binding = 0) readonly buffer X { vec4 x[]; };
+layout(binding = 1) writeonly buffer Y { vec4 y[]; };
+layout(push_constant) uniform Push { uint quads; };
+void main() { uint i = gl_GlobalInvocationID.x; if (i < quads) y[i] = x[i]; }
 """
 
 
@@ -58,6 +70,17 @@ def main() -> None:
     numpy = microseconds(lambda: vknorm.group_norm(x, 32, weight, bias, activation="silu"))
     print(f"NumPy to NumPy              {numpy:8.1f} us")
     print(f"queueing a Graph of 50      {microseconds(lambda: graph(d), 8):8.1f} us")
+
+    kernel, out = vknorm.Kernel(COPY), vknorm.empty(x.shape)
+
+    def copy(x: vknorm.Array = d, y: vknorm.Array = out, quads: int = x.size // 4) -> None:
+        kernel(x, y, push={"quads": quads}, threads=quads)
+
+    print(f"queueing a user's kernel    {microseconds(copy):8.1f} us")
+    for mib in (1, 16, 128):
+        large = vknorm.asarray(random.standard_normal(mib << 18, np.float32))
+        timing = vknorm.benchmark(functools.partial(copy, quads=large.size // 4), large, large)
+        print(f"its copy of {mib:3} MiB         {timing.copies:8.2f} of ours")
     # The first process fills the driver's own cache.
     runs = [float(subprocess.check_output([sys.executable, "-c", FIRST_RESULT])) for _ in range(4)]
     print(f"first result of a process   {statistics.median(runs[1:]) * 1e3:8.1f} ms")

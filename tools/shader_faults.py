@@ -226,5 +226,10 @@ FAULTS = (
           "held[k] = plus(held[k], pre_bias);", ";", "nhwc-fused"),
     Fault("columns_scale_one_lane", "columns/epilogue.glsl",
           "LANE(s.scale, i) *= by.y", "LANE(s.scale, r * RUN) *= by.y", "nhwc-one_pass"),
+    Fault("box_mixes_axes", "common/box.glsl", "sheet % lengths.x", "sheet % lengths.y", "assign"),
+    Fault("convert_without_sign", "convert.comp", "int(top) >> 31", "0", "assign"),
+    Fault("convert_truncates", "convert.comp", "kept += uint(", "kept += 0 * uint(", "assign"),
+    Fault("convert_takes_a_neighbours_bytes", "convert.comp",
+          "count == TOGETHER && ", "", "assign"),
 )
 # fmt: on

@@ -10,11 +10,20 @@ __path__ = _extend_path(__path__, __name__)
 
 from vknorm import reference
 from vknorm._api.array import Array
+from vknorm._api.benchmark import Timing, benchmark
 from vknorm._api.creation import asarray, empty
 from vknorm._api.device import Device, DeviceInfo, default_device, devices
 from vknorm._api.graph import Graph, capture
+from vknorm._api.kernel import Kernel
 from vknorm._api.operations import public_function as _public_function
-from vknorm._core.errors import DeviceLostError, Error, NoDeviceError, OutOfMemoryError
+from vknorm._core.errors import (
+    DeviceLostError,
+    Error,
+    NoDeviceError,
+    OutOfMemoryError,
+    ShaderError,
+    UnsupportedError,
+)
 from vknorm._ops.affine import batch_norm, scale_shift
 from vknorm._ops.coefficients import coefficients
 from vknorm._ops.declaration import OPERATIONS as _OPERATIONS
@@ -30,10 +39,15 @@ __all__ = [
     "DeviceLostError",
     "Error",
     "Graph",
+    "Kernel",
     "NoDeviceError",
     "OutOfMemoryError",
+    "ShaderError",
+    "Timing",
+    "UnsupportedError",
     "asarray",
     "batch_norm",
+    "benchmark",
     "capture",
     "coefficients",
     "default_device",

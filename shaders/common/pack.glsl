@@ -65,7 +65,7 @@ uint narrow(vec2 pair, uint type) {
 }
 
 // lavapipe loads one component of one lane at a time, so 64-bit components halve its work.
-#ifdef INT64
+#ifdef WIDE_LOADS
 #define Quad u64vec2
 uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(quad.y)); }
 #else

@@ -3,6 +3,8 @@
 #extension GL_EXT_control_flow_attributes : require
 #ifdef INT64
 #extension GL_ARB_gpu_shader_int64 : require
+#define WIDE_LOADS
+#undef INT64  // which is also a type's code
 #endif
 #ifdef SUBGROUP
 #extension GL_KHR_shader_subgroup_basic : require

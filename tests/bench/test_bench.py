@@ -11,7 +11,8 @@ from command_line import vknorm_command
 from runtime.rigs import session_of
 
 import vknorm
-from vknorm._bench import report, timing, workloads
+from vknorm._api import benchmark as timing
+from vknorm._bench import report, workloads
 from vknorm._bench.measure import Row, measure
 from vknorm._bench.workloads import Workload, standard_workloads
 
@@ -67,7 +68,7 @@ def test_each_timed_call_waits_for_the_one_before(device):
     x = vknorm.asarray(np.ones((4, 64)))
     pairs, queue = [(x, vknorm.empty(x.shape)) for _ in range(9)], session_of(device).stream.queue
     before = queue.barriers
-    assert timing.device_microseconds(timing.copy, pairs) > 0
+    assert timing.device_microseconds(lambda x, _: vknorm.asarray(x, "float16"), pairs) > 0
     assert queue.barriers - before >= 5 * len(pairs)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import vknorm
+from vknorm._core.view import dense
 from vknorm._execution.binding import Host, prepare
 from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.plan import Plan
@@ -99,5 +100,6 @@ def _calls(target):
         yield "layer_norm", (x, shape[1], row, row), {}
         yield "layer_norm", (x, shape[1], row, row), {**fused, "activation": "gelu"}
         yield "rms_norm", (x, shape[1], row), {}
+    yield "instance_norm", (dense("uint8", (1, 3, 224, 224)),), {}
     statistics, channel = tensor((2, 32)), tensor((320,))
     yield "coefficients", (statistics, statistics, channel, channel), {}

@@ -10,7 +10,8 @@ from drivers.processes import run
 
 from vknorm._api.device import select, target_of
 from vknorm._planning.target import FORCED_PLANS, Target
-from vknorm._runtime import _native, loader
+from vknorm._runtime.pipelines import Pipelines
+from vknorm._runtime.session import open_context
 from vknorm._shaders.library import library
 
 pytestmark = pytest.mark.drivers
@@ -18,14 +19,11 @@ pytestmark = pytest.mark.drivers
 
 def compile_pipelines(hardware, pipelines):
     """Nothing else: this device cannot allocate."""
-    context = _native.Context(
-        loader.instance(), hardware.index, hardware.family, [], hardware.int64
-    )
+    made = Pipelines(open_context(hardware), hardware)
     for (name, words), text in pipelines.items():
         shader = library()[name]
         print(f"PIPELINE {name} {text}", file=sys.stderr, flush=True)
-        words_pushed = shader.interface.push.size // 4
-        context.pipeline(shader.code, words, len(shader.interface.bindings), words_pushed)
+        made.get(shader, words)
 
 
 def compile_planned(kind):

@@ -2,16 +2,18 @@
 
 import struct
 from array import array
+from unittest.mock import ANY
 
 import pytest
 
 from vknorm._core.errors import ShaderError
 from vknorm._planning.builder import operands_of
 from vknorm._planning.plan import Dispatch
-from vknorm._shaders import compiler, spirv
+from vknorm._shaders import compiler
 from vknorm._shaders.library import library
 from vknorm._shaders.reflection import reflect
 from vknorm._shaders.shader import Shader
+from vknorm._shaders.specialization import freeze
 
 SOURCE = """#version 450
 layout(local_size_x_id = 0) in;
@@ -133,7 +135,7 @@ def test_reflection_is_not_limited_to_our_style(tmp_path):
 )
 def test_freezing_folds_every_expression(shader, values):
     given = dict(zip(("A", "B", "ON", "OFF"), values, strict=True))
-    frozen = spirv.freeze(shader.code, shader.constant_words(given))
+    frozen = freeze(shader.code, dict(enumerate(shader.constant_words(given))))
     folded = {f"E{i}": exact(*values) for i, exact in enumerate(EXPRESSIONS.values())}
     assert plain_constants(frozen) == {"WORKGROUP": 1, **given, **folded}
 
@@ -141,14 +143,15 @@ def test_freezing_folds_every_expression(shader, values):
 @pytest.mark.parametrize("name", library().names)
 def test_a_frozen_variant_has_nothing_left_to_specialize(name):
     shader = library()[name]
-    frozen = spirv.freeze(shader.code, shader.constant_words({"WORKGROUP": 32}))
+    frozen = freeze(shader.code, {0: 32})
     before, after = list(instructions(shader.code)), list(instructions(frozen))
     assert not [args for opcode, args in after if opcode in SPECIALIZED]
     assert not [args for opcode, args in after if opcode == DECORATE and args[1] == SPEC_ID]
     assert plain_constants(frozen)["WORKGROUP"] == 32
     body = len(before) - [opcode for opcode, _ in before].index(FUNCTION)
     assert after[-body:] == before[-body:]
-    assert reflect(frozen) == shader.interface._replace(constants=())
+    sizes = {"workgroup_size": (32, 1, 1), "shared_bytes": ANY}
+    assert reflect(frozen) == shader.interface._replace(constants=(), **sizes)
 
 
 @pytest.mark.parametrize("name", library().names)

@@ -13,6 +13,8 @@ import vknorm
 from vknorm._planning.target import FORCED_PLANS, Target
 from vknorm._shaders.library import library
 from vknorm.testing import assert_accurate, cases
+from vknorm.testing._members import MEMBERS
+from vknorm.testing._runner import run_trial
 from vknorm.testing._selection import select, shaders_of
 
 CAPABLE = {
@@ -34,6 +36,13 @@ def dispatches(target, chosen=None):
 @pytest.mark.parametrize("case", cases(), ids=str)
 def test_case(case):
     case.check()
+
+
+@pytest.mark.parametrize(
+    "trial", [t for t in trials() if t.operation in MEMBERS], ids=lambda t: t.name
+)
+def test_member(trial, device):
+    assert run_trial(device, trial).explanation == ""
 
 
 @pytest.mark.parametrize("quick", [False, True])
@@ -116,7 +125,7 @@ def test_without_ml_dtypes_only_bfloat16_is_left_out(monkeypatch):
     everything = trials()
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     kept, left_out = select([])
-    assert [case.name for case in cases()] == [case.name for case in kept]
+    assert [case.name for case in cases()] == [t.name for t in kept if t.operation not in MEMBERS]
     assert left_out == [case for case in everything if "bfloat16" in case.call_text()] != []
     assert len(kept) + len(left_out) == len(everything)
     assert set(trials(quick=True)) == {case for case in everything if case.quick}

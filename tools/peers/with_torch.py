@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from worker import Times, serve, wall_microseconds
 
-from vknorm._bench.timing import WARM_UP_SECONDS, rotation_length
+from vknorm._api.benchmark import WARM_UP_SECONDS, rotation_length
 from vknorm._bench.workloads import LRN_SIZE, Workload
 
 Layer = Callable[[torch.Tensor], torch.Tensor]

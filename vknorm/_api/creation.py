@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from vknorm._api.array import Array, unwrapped, wrap
 from vknorm._api.device import DeviceLike, engine_of, picks, resolve
 from vknorm._core import arguments as check
-from vknorm._core.host import host_array, requested_dtype
+from vknorm._core.host import check_fits, host_array, numpy_dtype, requested_dtype
 from vknorm._core.view import Shape, dense
 from vknorm._execution.binding import check_size, host_signature, host_view
 from vknorm._execution.calls import copy, recording
@@ -23,8 +23,9 @@ def asarray(
     ----------
     a : array_like or Array
         An Array that already has the dtype and device is returned as it is.
-    dtype : float32, float16 or bfloat16, optional
-        By default that of `a` if it is one of these, else float32.
+    dtype : optional
+        float32, float16 or bfloat16; by default that of `a` if it is one of these, else float32.
+        Also bool, int8, uint8, int16, uint16, int32, uint32 or int64, which host data must fit.
     device : Device, int or str, optional
 
     Examples
@@ -40,10 +41,12 @@ def asarray(
         (own,) = unwrapped([a])
         if device is None or picks(device, own.storage.engine):
             return a if stored in (None, own.view.dtype) else wrap(copy(own, stored))
-        a = a.numpy()
+        a, stored = a.numpy(), stored or own.view.dtype
     host = host_array("a", a)
     view = host_view("a", host_signature(host))
-    array = upload(engine_of(resolve(device)), "a", host, view._replace(dtype=stored or view.dtype))
+    view = view._replace(dtype=stored or view.dtype)
+    check_fits("a", host, numpy_dtype(view.dtype))
+    array = upload(engine_of(resolve(device)), "a", host, view)
     # Each replay of a graph starts from the frozen values.
     return wrap(copy(array) if recording() else array)
 

@@ -42,7 +42,8 @@ class DeviceInfo:
         max_invocations, max_workgroups, max_shared_bytes, max_bindings, max_binding_bytes,
         max_push_bytes, max_tensor_bytes and subgroup_size.
     features : frozenset of str
-        Those it has of "subgroups", "unified_memory", "host_import" and "timestamps".
+        Those it has of "subgroups", "unified_memory", "host_import" and "timestamps"; and by
+        Vulkan's names, such as "shaderFloat16", those that a `Kernel` may need.
     """
 
     index: int
@@ -57,19 +58,20 @@ class DeviceInfo:
 def target_of(hardware: Hardware) -> Target:
     return Target(
         kind=hardware.kind,
-        subgroups=hardware.subgroup_shuffle,
-        int64=hardware.int64 and hardware.kind == "cpu",
+        subgroups={"subgroupBasic", "subgroupShuffle"} <= hardware.features,
+        int64="shaderInt64" in hardware.features and hardware.kind == "cpu",
         truncates_halves=hardware.vendor_id == _AMD,
         cores=hardware.cores or _CORES.get(hardware.kind, Target.cores),
-        **{name: getattr(hardware, name) for name in LIMITS},
+        **{
+            name: getattr(hardware, name)
+            for name in (*LIMITS, "vulkan", "features", "other_limits")
+        },
     )
 
 
 def _info(hardware: Hardware, target: Target) -> DeviceInfo:
     limits = {name: getattr(target, name) for name in LIMITS}
-    limits |= {
-        n: getattr(hardware, n) for n in ("max_push_bytes", "max_tensor_bytes", "subgroup_size")
-    }
+    limits |= {n: getattr(hardware, n) for n in ("max_tensor_bytes", "subgroup_size")}
     features = {
         "subgroups": target.subgroups,
         "unified_memory": hardware.unified,
@@ -84,7 +86,7 @@ def _info(hardware: Hardware, target: Target) -> DeviceInfo:
         hardware.driver.strip() or f"version {hardware.driver_version:#x}",
         f"{version >> 22 & 127}.{version >> 12 & 1023}.{version & 4095}",
         limits,
-        frozenset(name for name, has in features.items() if has),
+        frozenset(name for name, has in features.items() if has).union(target.features or ()),
     )
 
 
@@ -194,6 +196,17 @@ class Device:
             NumPy results, and the numbers of `allocations`, `pipelines` and `plans`.
         """
         return engine_of(self).memory_stats()
+
+    def counters(self) -> dict[str, int]:
+        """Count the work that was queued since the device was opened.
+
+        Returns
+        -------
+        dict
+            The numbers of `dispatches`, `barriers` and `submissions`, and of the arrays that went
+            to the device and came from it: `uploads` and `downloads`.
+        """
+        return engine_of(self).counters()
 
     def close(self) -> None:
         """Free the device and its arrays. NumPy results stay valid. Closing again does nothing."""

@@ -3,14 +3,15 @@ beside the public interface and `_core`.
 """
 
 from vknorm._api.array import unwrapped
+from vknorm._api.benchmark import rotation, timed
 from vknorm._api.device import DeviceLike, engine_of, resolve, select, target_of
-from vknorm._api.graph import replay_of
+from vknorm._api.kernel import shader_of
 from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
-from vknorm._execution.timing import microseconds
-from vknorm._ops.copy import ASSIGN, COPY
+from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
 from vknorm._planning.builder import QUAD, round_up
+from vknorm._planning.limits import obstacles
 from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
 from vknorm._planning.profiles import PROFILES, find_profile
 from vknorm._planning.target import FORCED_PLANS, Target, Tuning

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import vknorm
-from vknorm._api.internal import check_size
-from vknorm._bench import timing
+from vknorm._api.internal import check_size, rotation, timed
 from vknorm._bench.workloads import Arguments, Workload
 from vknorm._core.view import dense
 from vknorm.testing import assert_accurate
@@ -49,7 +48,7 @@ def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = 
         )
         host = host or workload.arguments()
         arguments = on_device(host, device)
-        pairs = timing.rotation(arguments.pop("x"))
+        pairs = rotation([arguments.pop("x")] * 2)
 
         def operation(x: vknorm.Array, out: vknorm.Array) -> Any:
             return function(x, out=out, **arguments)
@@ -58,8 +57,8 @@ def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = 
         vknorm.scale_shift(x, np.full(x.shape[-1], np.nan), channel_axis=-1, out=out)
         if reason := _fault(workload, host, operation(x, out).numpy()):
             return Row(workload, "failed", reason)
-        copied, taken = timing.settled_microseconds([timing.copy, operation], pairs)
-        return Row(workload, "ok", "", taken, copied)
+        timing = timed(operation, pairs)
+        return Row(workload, "ok", "", timing.microseconds, timing.copy_microseconds)
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
 

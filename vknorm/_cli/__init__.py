@@ -12,9 +12,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import vknorm
-from vknorm._cli import bench, check, export, info, run
+from vknorm._cli import bench, check, export, info, inspect, run
 
-_COMMANDS = {"info": info, "check": check, "bench": bench, "run": run, "export": export}
+_COMMANDS = {
+    "info": info,
+    "check": check,
+    "bench": bench,
+    "run": run,
+    "export": export,
+    "inspect": inspect,
+}
 
 _EXAMPLES = """\
 examples:

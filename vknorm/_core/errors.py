@@ -18,7 +18,11 @@ class DeviceLostError(Error):
 
 
 class ShaderError(Error, ValueError):
-    """A shader does not compile, or is not what its bytes or its planner claim."""
+    """GLSL does not compile, or the bytes are no compute shader that vknorm can bind."""
+
+
+class UnsupportedError(Error):
+    """A shader needs a feature or a limit that the device, or its profile, lacks."""
 
 
 def size_text(size: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from vknorm._core.view import View
+from vknorm._core.view import INTEGERS, View
 
 DTYPES = ("float32", "float16", "bfloat16")
 
@@ -41,10 +41,18 @@ def requested_dtype(dtype: DTypeLike) -> str:
         name = dtype if isinstance(dtype, str) and dtype in DTYPES else np.dtype(dtype).name
     except TypeError:
         name = repr(dtype)
-    if name not in DTYPES:
-        raise ValueError(f"dtype must be float32, float16 or bfloat16; got {name}")
+    if name not in DTYPES and name not in INTEGERS:
+        raise ValueError(f"dtype must be one of {', '.join([*DTYPES, *INTEGERS])}; got {name}")
     numpy_dtype(name)
     return name
+
+
+def check_fits(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Refuse values that would wrap round on their way to an integer dtype."""
+    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
+        limits, low, high = np.iinfo(dtype), array.min().item(), array.max().item()
+        if not limits.min - 1 < low <= high < limits.max + 1:
+            raise ValueError(f"{name} must fit {dtype}; got values from {low} to {high}")
 
 
 def host_array(name: str, value: Any) -> NDArray[Any]:

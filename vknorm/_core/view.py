@@ -12,6 +12,17 @@ Shape = tuple[int, ...]
 
 # "stat" is one partial result of a reduction; "quad" is 16 raw bytes.
 ITEMSIZE = {"float32": 4, "float16": 2, "bfloat16": 2, "stat": 16, "quad": 16}
+INTEGERS = {
+    "bool": 1,
+    "int8": 1,
+    "uint8": 1,
+    "int16": 2,
+    "uint16": 2,
+    "int32": 4,
+    "uint32": 4,
+    "int64": 8,
+}
+ITEMSIZE |= INTEGERS
 
 # Shaders index with 32 bits, and keep one of them to spare.
 MAX_ELEMENTS = 2**31 - 1
@@ -108,8 +119,8 @@ class View(NamedTuple):
         return self.itemsize == other.itemsize and mine[1:] == theirs[1:]
 
 
-_BYTES = np.zeros(4, np.uint8)
-_NOWHERE: dict[int, "np.ndarray[Any, Any]"] = {2: _BYTES.view(np.uint16), 4: _BYTES.view(np.uint32)}
+_BYTES = np.zeros(8, np.uint8)
+_NOWHERE: dict[int, "np.ndarray[Any, Any]"] = {n: _BYTES.view(f"u{n}") for n in (1, 2, 4, 8)}
 
 
 def share_memory(a: "np.ndarray[Any, Any]", b: "np.ndarray[Any, Any]") -> bool:

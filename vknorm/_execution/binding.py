@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from vknorm._core.errors import OutOfMemoryError, size_text
 from vknorm._core.host import Placement, is_floating, placement, stored_dtype
-from vknorm._core.view import MAX_ELEMENTS, Shape, View, dense, memory_order
+from vknorm._core.view import INTEGERS, MAX_ELEMENTS, Shape, View, dense, memory_order
 from vknorm._ops.declaration import Operation
 from vknorm._planning.builder import make_plan
 from vknorm._planning.plan import ALIGNMENT, Plan
+from vknorm._planning.strided import Floated
 from vknorm._planning.target import Target
 from vknorm._runtime.pages import LARGE
 
@@ -79,7 +80,7 @@ def prepare(
             lent.add(name)
         views[name] = view._replace(slot=slot)
 
-    problem, scalars, new = _describe(operation, views, options)
+    problem, scalars, new = _describe_floated(operation, views, options)
     for name, view in [*views.items(), *(("the result", view) for view in new.values())]:
         check_size(name, view, max_bytes)
     outputs = new | {name: views[name] for name in reversed(operation.writes) if name in views}
@@ -99,6 +100,22 @@ def prepare(
         outputs,
         key[1],
     )
+
+
+def _describe_floated(
+    operation: Operation, views: Mapping[str, View], options: Sequence[Any]
+) -> tuple[Any, dict[str, float], dict[str, View]]:
+    """`_describe`, over float32 copies of the integer Arrays."""
+    integers = {
+        n: v for n, v in views.items() if v.dtype in INTEGERS and n not in operation.any_dtype
+    }
+    for name in (name for name in operation.writes if name in integers):
+        raise ValueError(f"{name} must have a floating-point dtype; got {views[name].dtype}")
+    first = len(operation.arrays) + (0 if "out" in views else len(operation.results))
+    copies = enumerate(integers.items(), first)
+    floats = {name: dense("float32", v.shape, v.order, slot) for slot, (name, v) in copies}
+    problem, scalars, new = _describe(operation, {**views, **floats}, options)
+    return Floated(tuple(integers.values()), problem) if integers else problem, scalars, new
 
 
 def _describe(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -50,6 +51,7 @@ class Job:
     call: Call
     program: Program
     push: bytes
+    foreign_at: int = 0  # where in `push` the block of a user's shader lies
 
 
 class Engine:
@@ -70,6 +72,7 @@ class Engine:
         self.jobs: dict[Hashable, Job] = {}  # by signature
         self.plans: dict[Hashable, Plan] = {}  # by problem, so whatever the scalars
         self._subgroups_work, self._trusts_subgroups = subgroups_work, False
+        self._uncounted: Counter[str] = Counter()  # what that question took
 
     def retarget(self, target: Target) -> None:
         """Plan for other limits from now on."""
@@ -97,7 +100,9 @@ class Engine:
         fast = any(dispatch.shader.subgroup_operations for dispatch in call.plan.dispatches)
         try:
             if fast and not self._trusts_subgroups:
+                before = self.counters()
                 self._trusts_subgroups = self._subgroups_work(self)
+                self._uncounted.update({n: now - before[n] for n, now in self.counters().items()})
             job = self.load(call) if self._trusts_subgroups or not fast else None
         except Error as error:
             if not fast or isinstance(error, OutOfMemoryError | DeviceLostError):
@@ -107,6 +112,14 @@ class Engine:
             # Some drivers report subgroups, then reject them or get them wrong.
             self.retarget(replace(self.target, subgroups=False))
             return self._new_job(key, operation, signatures, options)
+        return self._kept(key, job)
+
+    @in_session
+    def remember(self, key: Hashable, call: Call) -> Job:
+        """Load a call that was planned elsewhere."""
+        return self._kept(key, self.load(call))
+
+    def _kept(self, key: Hashable, job: Job) -> Job:
         self.jobs[key] = job
         for cache in (self.jobs, self.plans):
             while len(cache) > _MOST_CACHED:
@@ -118,15 +131,19 @@ class Engine:
         """Make the pipelines of a call's plan, and lay out its push constants."""
         program, push = Program(self.target.submission_bytes), bytearray()
         self.session.programs.add(program)
+        foreign_at = 0
         for dispatch in call.plan.dispatches:
             shader, block = dispatch.shader, dispatch.push_bytes(call.scalars)
+            block += bytes(-len(block) % 4)
+            images = self.session.stream.images.place(dispatch.images, program.images)
             pipeline = self.session.pipelines.get(shader, shader.constant_words(dispatch.constants))
-            pairs = zip(dispatch.ranges, shader.interface.bindings, strict=True)
-            ranges = [(*part, binding.written) for part, binding in pairs]
+            pairs = enumerate(zip(dispatch.ranges, shader.interface.bindings, strict=True))
+            ranges = [(*part, binding.written, images.get(i, -1)) for i, (part, binding) in pairs]
             part = program.part_for(dispatch.work)
             part.add(pipeline, ranges, dispatch.grid, len(push), len(block))
+            foreign_at = len(push) if shader.foreign else foreign_at
             push += block
-        return Job(call, program, bytes(push))
+        return Job(call, program, bytes(push), foreign_at)
 
     @in_session
     def run(self, job: Job, arguments: Sequence[Any]) -> list[Any]:
@@ -153,7 +170,9 @@ class Engine:
             uploads.append(upload := Upload(session, arguments[slot], placement, lend))
             spans[slot] = upload.span
         for slot, placement in call.downloads:
-            downloads.append((slot, download := Download(session, placement)))
+            # What a user's kernel writes went up first, since it may keep or read any of it.
+            source = spans[slot] if any(slot == sent for sent, _, _ in call.uploads) else None
+            downloads.append((slot, download := Download(session, placement, source)))
             spans[slot] = download.span
         for upload in uploads:
             upload.send()
@@ -173,6 +192,18 @@ class Engine:
     def synchronize(self) -> None:
         self.session.stream.wait()
         self.session.pool.trim()
+
+    @in_session
+    def counters(self) -> dict[str, int]:
+        session, queue = self.session, self.session.stream.queue
+        counts = {
+            "dispatches": queue.dispatches,
+            "barriers": queue.barriers,
+            "submissions": queue.submitted,
+            "uploads": session.uploads,
+            "downloads": session.downloads,
+        }
+        return {name: count - self._uncounted[name] for name, count in counts.items()}
 
     @in_session
     def memory_stats(self) -> dict[str, int]:

@@ -55,10 +55,16 @@ class Recording:
             engine.session.refuse()
         arrays = _frozen(engine, operation, arrays)
         call = engine.job(operation, gather(engine, operation, arrays, True)[0], options).call
-        for name, array in zip(operation.arrays, arrays, strict=True):
-            if array:
-                self.note(name, array, written=name in operation.writes)
+        pairs = zip(operation.arrays, arrays, strict=True)
+        return self.step(engine, call, [(n, array, n in operation.writes) for n, array in pairs])
+
+    def step(
+        self, engine: Engine, call: Call, uses: Sequence[tuple[str, Resident | None, bool]]
+    ) -> list[Resident]:
+        """`uses` has the name of each argument, its array, and whether it is written."""
+        arrays = [array and self.note(name, array, written) for name, array, written in uses]
         made = [self.note("a result", self.stand_in(engine, view)) for view, _ in call.created]
+        self.engine = self.engine or engine
         scratch = {object(): size for size in call.plan.scratch}
         self.sizes |= scratch
         self._steps.append(_Step(call, [*(a and a.storage for a in (*arrays, *made)), *scratch]))

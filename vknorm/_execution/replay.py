@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from vknorm._core.host import host_array, is_floating, stored_dtype
-from vknorm._core.view import is_broadcast, share_memory
+from vknorm._core.host import check_fits, host_array, is_floating, stored_dtype
+from vknorm._core.view import INTEGERS, dense, is_broadcast, memory_order, share_memory
 from vknorm._execution.arguments import escaped
 from vknorm._execution.binding import Call
-from vknorm._execution.calls import copy, execute
+from vknorm._execution.calls import copy, execute, to_host
 from vknorm._execution.engine import Resident
 from vknorm._execution.recording import Recording
 from vknorm._execution.transfers import upload
@@ -47,7 +47,10 @@ class Replay:
         made = self.engine.run(self.job, [a.storage.span for a in inputs] + self.live_spans)
         for index in range(len(given) if self._writes else 0):
             if self._written[index] and inputs[index] is not given[index]:
-                execute(self.engine, ASSIGN, (inputs[index], given[index]), ())
+                if isinstance(given[index], Resident):
+                    execute(self.engine, ASSIGN, (inputs[index], given[index]), ())
+                else:
+                    given[index][...] = to_host(inputs[index])
         return made
 
     def _checked(self, index: int, value: Any) -> Any:
@@ -63,13 +66,18 @@ class Replay:
                 )
             dtype, shape = value.view[:2]
         else:
-            if self._written[index] and not _can_receive(value):
+            if self._written[index] and not _can_receive(value, view.dtype):
                 raise ValueError(
                     f"this Graph writes to {name}, so it must be an Array or a writable "
-                    "floating-point NumPy array"
+                    f"{view.dtype if view.dtype in INTEGERS else 'floating-point'} NumPy array"
                 )
             value = host_array(name, value)
             dtype, shape = stored_dtype(name, value.dtype), value.shape
+            if view.dtype in INTEGERS:
+                kinds = "b" if view.dtype == "bool" else "biu"
+                dtype = view.dtype if value.dtype.kind in kinds else value.dtype.name
+                if dtype == view.dtype:
+                    check_fits(name, value, np.dtype(dtype))
         if shape != view.shape or dtype != view.dtype:
             raise ValueError(
                 f"{name} must be {view.dtype} of shape {view.shape}, as when it was captured; "
@@ -91,17 +99,19 @@ class Replay:
     def _placed(self, index: int, value: Any) -> Resident:
         """Return the argument as the recorded dispatches expect it, through a copy if need be."""
         view, on_device = self.views[index], isinstance(value, Resident)
-        array: Resident = value if on_device else upload(self.engine, f"array {index}", value)
+        array: Resident = value
+        if not on_device:
+            own = dense(view.dtype, view.shape, memory_order(value.shape, value.strides))
+            array = upload(self.engine, f"array {index}", value, own)
         same = array.view == view or array.view.coincides(view)
         return array if same else copy(array, None, view.order)
 
 
-def _can_receive(value: Any) -> bool:
+def _can_receive(value: Any, dtype: str) -> bool:
     if not (isinstance(value, np.ndarray) and value.flags.writeable):
         return False
-    return is_floating(value.dtype) and not (
-        value.size and is_broadcast(value.shape, value.strides)
-    )
+    fits = value.dtype.name == dtype if dtype in INTEGERS else is_floating(value.dtype)
+    return fits and not (value.size and is_broadcast(value.shape, value.strides))
 
 
 def _overlap(a: Any, b: Any) -> bool:

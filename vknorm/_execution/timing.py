@@ -10,6 +10,7 @@ from vknorm._execution.transfers import allocate
 from vknorm._runtime.session import in_session
 
 _REPEATS = 5
+_LONGEST_RUN = 0.1  # seconds; slow work makes do with fewer calls
 
 
 @in_session
@@ -25,11 +26,16 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
     own = {given: [allocate(replay.engine, size) for size in sizes] for given in set(inputs)}
     bound = [[s.span for s in i] + replay.live_spans + [s.span for s in own[i]] for i in inputs]
 
-    def run() -> None:
-        for spans in bound:
+    def run(count: int | None = None) -> None:
+        for spans in bound[:count]:
             queue.barrier()
             stream.run(job.program, spans, job.push)
 
+    for _ in range(2):  # the first may include the driver's own preparations
+        start = time.perf_counter()
+        run(1)
+        stream.wait()
+    del bound[int(_LONGEST_RUN / (time.perf_counter() - start)) + 1 :]
     start = time.perf_counter()
     while time.perf_counter() - start < warm_up:
         run()
@@ -52,4 +58,4 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
             run()
             stream.wait()
             times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times) / len(calls)
+    return statistics.median(times) / len(bound)

@@ -13,6 +13,9 @@ Input: TypeAlias = Annotated[Any, "read", "like x"]  # host data goes up in x's 
 Values: TypeAlias = Annotated[Any, "read"]
 Weights: TypeAlias = Annotated[Any, "read", "lasting"]  # an adapter may keep it on the device
 Output: TypeAlias = Annotated[Any, "written", "like x"]  # of x's shape, or None
+# An integer Array reaches the body as float32, and cannot be written, except through these.
+AnyInput: TypeAlias = Annotated[Input, "any dtype"]
+AnyOutput: TypeAlias = Annotated[Output, "any dtype"]
 Result: TypeAlias = Any  # a NumPy array or an Array, as `out` is, or else as x is
 Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
 
@@ -42,6 +45,7 @@ class Operation:
 
         self.reads, self.writes = marked("read"), marked("written")
         self.like_x, self.weights = marked("like x"), marked("lasting")
+        self.any_dtype = marked("any dtype")
         self.arrays = self.reads + self.writes
         self.options = tuple(name for name in names if name not in (*self.arrays, "device"))
         self.required = tuple(n for n in self.arrays if names[n].default is names[n].empty)

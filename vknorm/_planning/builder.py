@@ -140,6 +140,9 @@ class Builder:
             self._dispatch(work, first, first + count)
             first += count
 
+    def add(self, dispatch: Dispatch) -> None:
+        self._dispatches.append(dispatch)
+
     def copy_bytes(self, source: Range, slot: int, start: int) -> None:
         """Copy whole quads to byte `start` of `slot`."""
         count = source.size // QUAD
@@ -213,7 +216,7 @@ class Builder:
             (ceil_div(end - first, work.workgroup // work.team), 1, 1),
             sum(part.size for part in ranges.values()) * work.rereads,
         )
-        self._dispatches.append(dispatch)
+        self.add(dispatch)
 
     def _pack(self, served: Mapping[str, Range]) -> Range:
         """Copy the operands that share a binding into one scratch buffer."""

@@ -1,9 +1,10 @@
 """A plan: the dispatches that solve one problem on one target."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from vknorm._shaders.images import Texels
 from vknorm._shaders.layout import packed
 from vknorm._shaders.shader import Shader
 
@@ -23,21 +24,26 @@ class Range(NamedTuple):
 class Dispatch:
     shader: Shader
     constants: Mapping[str, int | str]
-    push: Mapping[str, Any]  # the members that it leaves out are among a call's scalars
+    push: Mapping[str, Any] | bytes  # members that it leaves out are among a call's scalars
     ranges: tuple[Range, ...]  # for each of the shader's bindings
     grid: tuple[int, int, int]
     work: int  # roughly the bytes that it moves, to keep submissions short
+    images: Mapping[int, Texels] = field(default_factory=dict)  # by position among the ranges
 
-    def values(self, scalars: Mapping[str, float]) -> dict[str, Any]:
+    def values(self, scalars: Mapping[str, float]) -> dict[str, Any] | bytes:
         """All its push constants."""
+        if isinstance(self.push, bytes):
+            return self.push
         members = self.shader.interface.push.members
         return {name: scalars[name] for name, _, _ in members if name in scalars} | dict(self.push)
 
     def push_bytes(self, scalars: Mapping[str, float]) -> bytes:
-        # Shaders count in unsigned words, in which a step back wraps round.
+        if isinstance(given := self.values(scalars), bytes):
+            return given
+        # Our shaders count in unsigned words, in which a step back wraps round.
         values = {
             name: value + (1 << 32) if type(value) is int and value < 0 else value
-            for name, value in self.values(scalars).items()
+            for name, value in given.items()
         }
         return packed(self.shader.interface.push, values, f"the push block of {self.shader.name}")
 

@@ -1,6 +1,7 @@
 """Named sets of limits that a device can be held to.
 
-Each has the limits that a modest member of its family reports.
+Each has the limits that a modest member of its family reports. Only the minimum also limits the
+version of Vulkan and the optional features, apart from subgroups.
 """
 
 from typing import Any
@@ -12,23 +13,24 @@ _WHOLE_RANGE = (1 << 32) - 1
 
 
 def _limits(*limits: int, subgroups: bool) -> Target:
-    """Invocations, workgroups, shared bytes, bindings, and bytes in one."""
+    """Invocations, workgroups, shared bytes, bindings, bytes in one, and push bytes."""
     named: dict[str, Any] = dict(zip(LIMITS, limits, strict=True))
+    named |= {"vulkan": (1, 3), "features": None, "other_limits": {}}
     return Target(**named, subgroups=subgroups, truncates_halves=False)
 
 
 PROFILES = {
     "minimum": Target(),
     # Mesa's V3DV
-    "raspberry-pi-5": _limits(256, 65535, 16 * _KIB, 8, 1024 * _MIB, subgroups=True),
+    "raspberry-pi-5": _limits(256, 65535, 16 * _KIB, 8, 1024 * _MIB, 128, subgroups=True),
     # Mali-G71 under Vulkan 1.0, with the guaranteed grid and bindings
-    "mali": _limits(384, 65535, 32 * _KIB, 4, 256 * _MIB - 1, subgroups=False),
+    "mali": _limits(384, 65535, 32 * _KIB, 4, 256 * _MIB - 1, 256, subgroups=False),
     # Adreno 610's shared memory, and the binding range that even an Adreno 730 has
-    "adreno": _limits(1024, 65535, 16 * _KIB, 16, 128 * _MIB, subgroups=False),
+    "adreno": _limits(1024, 65535, 16 * _KIB, 16, 128 * _MIB, 128, subgroups=False),
     # HD Graphics 520 and 630: the lower of what Windows and Mesa report
-    "intel": _limits(1024, 65535, 32 * _KIB, 64, 1024 * _MIB, subgroups=True),
+    "intel": _limits(1024, 65535, 32 * _KIB, 64, 1024 * _MIB, 128, subgroups=True),
     # M1 under MoltenVK
-    "apple": _limits(1024, 1 << 30, 32 * _KIB, 31, _WHOLE_RANGE, subgroups=True),
+    "apple": _limits(1024, 1 << 30, 32 * _KIB, 31, _WHOLE_RANGE, 4096, subgroups=True),
 }
 
 

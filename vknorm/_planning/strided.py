@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from vknorm._core.view import Shape, View, coalesce
-from vknorm._planning.builder import QUAD, Builder, Pass, ceil_div
+from vknorm._core.view import INTEGERS, Shape, View, coalesce
+from vknorm._planning.builder import QUAD, Builder, Pass, Problem, ceil_div
 from vknorm._planning.plan import ALIGNMENT, Range
 
 _AXES = 4  # that the combine pass has
@@ -26,8 +26,24 @@ class Copy:
         staging.finish()
 
 
+@dataclass(frozen=True)
+class Floated:
+    """A problem over float32 copies of `integers`, which are its first scratch buffers."""
+
+    integers: tuple[View, ...]
+    problem: Problem
+
+    def plan(self, builder: Builder) -> None:
+        for view, copy in [
+            (v, builder.scratch("float32", v.shape, v.order)) for v in self.integers
+        ]:
+            if view.size:
+                combine(builder, copy, view)
+        self.problem.plan(builder)
+
+
 def combine(builder: Builder, y: View, *terms: View) -> None:
-    """y = the sum of up to three views that do not overlap it."""
+    """y = the sum of up to three views that do not overlap it; of one, if any holds integers."""
     views = [view.transpose(y.order) for view in (y, *terms)]
     runs = coalesce(views) or [(1, (1,) * len(views))]
     plain = len(terms) == 1 and terms[0].dtype == y.dtype and runs == [(y.size, (1, 1))]
@@ -69,13 +85,15 @@ def _launch(builder: Builder, views: Sequence[View]) -> None:
     shape = (1,) * (_AXES - len(views[0].shape)) + views[0].shape
     operands = {name: view.broadcast(shape) for name, view in zip("yabc", views, strict=False)}
     push = {f"length_{axis}": shape[axis] for axis in range(1, _AXES)}
-    for name in "yabc":
+    converts = any(view.dtype in INTEGERS for view in views)
+    for name in "ya" if converts else "yabc":
         strides = operands[name].strides if name in operands else (0,) * _AXES
         push |= {f"{name}_{axis}": stride for axis, stride in enumerate(strides)}
     extents = {name: view.extent for name, view in operands.items()}
-    shader, workgroup = builder.shaders["combine"], builder.target.workgroup()
-    work = Pass(shader, {}, push, operands, lambda *_: extents, workgroup)
-    builder.launch(work, math.prod(shape[:-1]) * ceil_div(shape[-1], 2))
+    shader = builder.shaders["convert" if converts else "combine"]
+    work = Pass(shader, {}, push, operands, lambda *_: extents, builder.target.workgroup())
+    together = ceil_div(4, views[0].itemsize) if converts else 2
+    builder.launch(work, math.prod(shape[:-1]) * ceil_div(shape[-1], together))
 
 
 class Staging:

@@ -1,10 +1,12 @@
 """All that the planner knows about a device."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from vknorm._planning.rules import DISCRETE, MODEST, Rules
 from vknorm._shaders.library import Library
+from vknorm._shaders.needs import SUBGROUP_FEATURES
 
 # The most that a `full` variant binds. A device with fewer gets the `lean` ones.
 FULL_BINDINGS = 8
@@ -14,7 +16,25 @@ LIMITS = (
     "max_shared_bytes",
     "max_bindings",
     "max_binding_bytes",
+    "max_push_bytes",
 )
+# What Vulkan guarantees of the limits that only users' kernels can reach.
+_OTHER_LIMITS = {
+    "maxBoundDescriptorSets": 4,
+    "maxPerStageResources": 128,
+    "maxPerStageDescriptorUniformBuffers": 12,
+    "maxPerStageDescriptorStorageImages": 4,
+    "maxPerStageDescriptorSampledImages": 16,
+    "maxPerStageDescriptorSamplers": 16,
+    "maxUniformBufferRange": 16384,
+    "maxImageDimension1D": 4096,
+    "maxImageDimension2D": 4096,
+    "maxImageDimension3D": 256,
+    "maxComputeWorkGroupSize[1]": 128,
+    "maxComputeWorkGroupSize[2]": 64,
+    "maxComputeWorkGroupCount[1]": 65535,
+    "maxComputeWorkGroupCount[2]": 65535,
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +78,11 @@ class Target:
     int64: bool = False  # whether 64-bit loads are allowed, and quicker
     tuning: Tuning = field(default_factory=Tuning)
     shaders: Library | None = None  # instead of the package's own
+    max_push_bytes: int = 128
+    profiled: bool = False  # whether a profile has lowered the device's own limits
+    vulkan: tuple[int, int] = (1, 0)
+    features: frozenset[str] | None = frozenset()  # None for a profile that does not know
+    other_limits: Mapping[str, int] = field(default_factory=_OTHER_LIMITS.copy, hash=False)
 
     @property
     def rules(self) -> Rules:
@@ -106,7 +131,15 @@ class Target:
 
     def capped(self, profile: "Target") -> "Target":
         """Hold this target to a profile's limits."""
-        names = (*LIMITS, "subgroups", "int64")
+        names = (*LIMITS, "subgroups", "int64", "vulkan")
         lower = {name: min(getattr(self, name), getattr(profile, name)) for name in names}
         careful = self.truncates_halves or profile.truncates_halves
-        return replace(self, **lower, truncates_halves=careful)
+        features = set(self.features or ())
+        if profile.features is not None:
+            features &= profile.features
+        if not profile.subgroups:
+            features -= {*SUBGROUP_FEATURES, "shaderSubgroupExtendedTypes"}
+        lower["features"] = frozenset(features)
+        theirs = profile.other_limits
+        lower["other_limits"] = {n: min(v, theirs.get(n, v)) for n, v in self.other_limits.items()}
+        return replace(self, **lower, truncates_halves=careful, profiled=True)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, final
 
 class VulkanError(RuntimeError):
@@ -11,6 +11,7 @@ def live_objects() -> dict[str, int]: ...
 class Instance:
     def __init__(self, loader: str, /) -> None: ...
     def describe(self) -> list[dict[str, Any]]: ...
+    def features(self, index: int, structure: int, /) -> list[int]: ...
 
 @final
 class Buffer:
@@ -32,12 +33,21 @@ class Loan(Generic[_Item]):
     def item(self) -> _Item: ...
 
 @final
+class Image: ...
+
+@final
 class Pipeline: ...
 
 @final
 class Context:
     def __init__(
-        self, instance: Instance, index: int, family: int, extensions: Sequence[str], int64: bool, /
+        self,
+        instance: Instance,
+        index: int,
+        family: int,
+        extensions: Sequence[str],
+        features: Sequence[tuple[int, Sequence[int]]],
+        /,
     ) -> None: ...
     def buffer_types(self) -> int: ...
     def import_types(self, address: int, /) -> int: ...
@@ -48,8 +58,25 @@ class Context:
     def flush(self, span: Span, size: int, /) -> None: ...
     def invalidate(self, span: Span, size: int, /) -> None: ...
     def pipeline(
-        self, spirv: bytes, constants: Sequence[int], bindings: int, push_words: int, /
+        self,
+        spirv: bytes,
+        entry: str,
+        constants: Sequence[int],
+        bindings: Sequence[tuple[int, int, int]],
+        push_words: int,
+        robust: Sequence[int],
+        /,
     ) -> Pipeline: ...
+    def format_features(self, format: int, /) -> int: ...
+    def image(
+        self,
+        axes: int,
+        format: int,
+        extent: Sequence[int],
+        storage: bool,
+        choose: Callable[[int], int],
+        /,
+    ) -> Image: ...
 
 @final
 class Program:
@@ -57,7 +84,7 @@ class Program:
     def add(
         self,
         pipeline: Pipeline,
-        ranges: Sequence[tuple[int, int, int, bool]],
+        ranges: Sequence[tuple[int, int, int, bool, int]],
         grid: Sequence[int],
         push_start: int,
         push_size: int,
@@ -67,13 +94,17 @@ class Program:
 @final
 class Queue:
     def __init__(self, context: Context, /) -> None: ...
-    def run(self, program: Program, spans: list[Span | None], push: bytes, /) -> None: ...
+    def run(
+        self, program: Program, spans: list[Span | None], push: bytes, images: Sequence[Image], /
+    ) -> None: ...
     def copy(self, source: Span, target: Span, size: int, start: int, /) -> None: ...
     def barrier(self) -> None: ...
     def timestamp(self, slot: int, /) -> None: ...
     def timestamps(self) -> list[int]: ...
     def submit(self) -> None: ...
     def wait(self, serial: int, spin_ns: int, sleep_ns: int, /) -> bool: ...
+    @property
+    def dispatches(self) -> int: ...
     @property
     def barriers(self) -> int: ...
     @property

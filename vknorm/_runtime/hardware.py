@@ -3,7 +3,8 @@
 import functools
 from dataclasses import dataclass
 
-from vknorm._runtime import loader
+from vknorm._runtime import features, loader
+from vknorm._shaders.needs import SUBGROUP_FEATURES
 
 KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
 
@@ -42,10 +43,11 @@ class Hardware:
     timestamp_period: float  # nanoseconds
     memory_types: list[tuple[int, int]]  # (flags, bytes in its heap)
     queue_families: list[tuple[int, int]]  # (flags, valid bits of a timestamp)
+    usable_version: int  # with this loader
+    other_limits: dict[str, int]  # by Vulkan's names
+    features: frozenset[str]  # likewise
     driver: str = ""
-    int64: bool = False
     subgroup_size: int = 0
-    subgroup_shuffle: bool = False
     max_allocation: int = 1 << 30
     import_alignment: int = 0
     cores: int = 0
@@ -53,6 +55,10 @@ class Hardware:
     @property
     def kind(self) -> str:
         return KINDS[self.type]
+
+    @property
+    def vulkan(self) -> tuple[int, int]:
+        return 1, _minor(self.usable_version)
 
     @property
     def family(self) -> int:
@@ -109,4 +115,16 @@ class Hardware:
 
 @functools.cache
 def all_hardware() -> tuple[Hardware, ...]:
-    return tuple(Hardware(i, **facts) for i, facts in enumerate(loader.instance().describe()))
+    instance, found = loader.instance(), []
+    for index, facts in enumerate(instance.describe()):
+        names = features.supported(
+            instance, index, _minor(facts["usable_version"]), facts["extensions"]
+        )
+        operations = facts.pop("subgroup_operations", 0)
+        names.update(name for bit, name in enumerate(SUBGROUP_FEATURES) if operations >> bit & 1)
+        found.append(Hardware(index, features=frozenset(names), **facts))
+    return tuple(found)
+
+
+def _minor(version: int) -> int:
+    return version >> 12 & 1023

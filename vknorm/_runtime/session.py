@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 from vknorm._core.errors import Error
-from vknorm._runtime import _native, failures, loader
+from vknorm._runtime import _native, failures, features, loader
 from vknorm._runtime.hardware import Hardware
+from vknorm._runtime.images import Images
 from vknorm._runtime.pages import Importer, ResultPool
 from vknorm._runtime.pipelines import Pipelines
 from vknorm._runtime.pool import Pool
@@ -49,6 +50,14 @@ def in_session(method: _Method) -> _Method:
     return cast(_Method, guarded)
 
 
+def open_context(hardware: Hardware) -> _native.Context:
+    extensions, flags = features.request(hardware.features, hardware.vulkan[1], hardware.extensions)
+    extensions += [name for name in _WANTED_EXTENSIONS if name in hardware.extensions]
+    if not hardware.import_alignment:
+        extensions = [name for name in extensions if "memory_host" not in name]
+    return _native.Context(loader.instance(), hardware.index, hardware.family, extensions, flags)
+
+
 class Session:
     """All use goes through `in_session`."""
 
@@ -57,24 +66,20 @@ class Session:
         self.hardware = hardware
         self.unified = hardware.unified and not staged
         self.closed = self.lost = False
+        self.uploads = self.downloads = 0
         # Closing empties them, to free their pipelines.
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.lock = threading.RLock()
-        extensions = [name for name in _WANTED_EXTENSIONS if name in hardware.extensions]
-        if not hardware.import_alignment:
-            extensions = [name for name in extensions if "memory_host" not in name]
         try:
-            context = _native.Context(
-                loader.instance(), hardware.index, hardware.family, extensions, hardware.int64
-            )
+            context = open_context(hardware)
             allowed = context.buffer_types()
         except _native.VulkanError as error:
             raise failures.translate(error, hardware.name) from None
         self.context = context
         software = hardware.kind == "cpu"
         # Polling would take a core from a software driver.
-        self.stream = Stream(context, submission_work, spin=not software)
-        self.pipelines = Pipelines(context, freeze="SwiftShader" in hardware.name)
+        self.stream = Stream(context, Images(context, hardware), submission_work, spin=not software)
+        self.pipelines = Pipelines(context, hardware)
         self.importer = Importer(context, hardware)
         self.results = ResultPool(self.importer)
         self.host_pool = Pool(context, self.stream, hardware, hardware.host_memory(allowed), True)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from vknorm._runtime import _native
+from vknorm._runtime.images import ImageKey, Images
 
 # Commands in one submission, and submissions in flight: they bound what queued work holds.
 _MOST_COMMANDS = 512
@@ -27,6 +28,7 @@ class Program:
 
     def __init__(self, submission_work: int) -> None:
         self.parts: list[Part] = []
+        self.images: list[ImageKey] = []
         self._budget = submission_work
 
     def part_for(self, work: int) -> _native.Program:
@@ -42,8 +44,10 @@ class Program:
 class Stream:
     """Work is recorded at once, and submitted when a submission is full or someone waits."""
 
-    def __init__(self, context: _native.Context, submission_work: int, spin: bool) -> None:
-        self.queue = _native.Queue(context)
+    def __init__(
+        self, context: _native.Context, images: Images, submission_work: int, spin: bool
+    ) -> None:
+        self.queue, self.images = _native.Queue(context), images
         self.broken = False  # work was dropped, or its fate is unknown: no array can be trusted
         self._budget = submission_work
         self._spin_ns = _SPIN_NS if spin else 0
@@ -52,11 +56,12 @@ class Stream:
 
     def run(self, program: Program, spans: list[_native.Span | None], push: bytes) -> None:
         """`push` has the push constants of all the dispatches, one block after another."""
+        images = self.images.get(program.images) if program.images else ()
         # Only the first part may wait: a Ctrl-C there must not leave a tensor half rewritten.
         may_wait = True
         for part, commands, work in program.parts:
             self._make_room(commands, work, may_wait)
-            self.queue.run(part, spans, push)
+            self.queue.run(part, spans, push, images)
             may_wait = False
 
     def copy(self, source: _native.Span, target: _native.Span, size: int) -> None:

@@ -37,6 +37,7 @@ class Upload:
 
     def send(self) -> None:
         session = self._session
+        session.uploads += 1
         if self._mapped:
             block = self._mapped.item
             self._placement.over(block.memory)[...] = self._array
@@ -74,6 +75,7 @@ class Download:
 
     def collect(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Return the array, once the device has been waited for."""
+        self._session.downloads += 1
         if self._mapped is None:
             arrived = self._placement.over(self._bytes)
             if out is None:

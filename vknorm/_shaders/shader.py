@@ -7,20 +7,26 @@ from dataclasses import dataclass, field
 
 from vknorm._core.errors import ShaderError
 from vknorm._shaders.layout import packed
+from vknorm._shaders.needs import SUBGROUP_FEATURES
 from vknorm._shaders.reflection import Interface, reflect
 
 
 @dataclass(frozen=True)
 class Shader:
-    """Two are the same if their code is. `codes` has names for the values of its constants."""
+    """Two are the same if their code is. `codes` has names for the values of its constants.
+
+    A `foreign` one is a user's, and is kept within its buffers where the device can do that.
+    """
 
     code: bytes = field(repr=False)
     name: str = field(compare=False)
     codes: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
+    entry: str = "main"
+    foreign: bool = False
 
     @functools.cached_property
     def interface(self) -> Interface:
-        return reflect(self.code)
+        return reflect(self.code, self.entry)
 
     @property
     def digest(self) -> str:
@@ -32,8 +38,14 @@ class Shader:
 
     @property
     def subgroup_operations(self) -> int:
-        """Those that it needs, as VkSubgroupFeatureFlags: capabilities 61 to 68, in that order."""
-        return sum(1 << bit for bit in range(8) if 61 + bit in self.interface.capabilities)
+        """Those that it needs, as VkSubgroupFeatureFlags."""
+        needed = self.interface.features
+        return sum(1 << bit for bit, name in enumerate(SUBGROUP_FEATURES) if name in needed)
+
+    @property
+    def vulkan_version(self) -> tuple[int, int]:
+        """The first that takes its version of SPIR-V."""
+        return 1, (0, 1, 1, 1, 2, 2, 3)[self.spirv_version[1]]
 
     def constant_words(self, values: Mapping[str, float | str]) -> tuple[int, ...]:
         """Order the specialization constants by id. Those not in `values` keep their defaults."""

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vknorm import reference
 from vknorm._api.internal import OPERATIONS
+from vknorm.testing._members import Member
 
 _Floats = NDArray[np.float64]
 _Arguments = dict[str, Any]
@@ -171,6 +172,20 @@ def worst_sum_error(total: NDArray[Any], operation: str, /, **kwargs: Any) -> Wo
     with np.errstate(all="ignore"):
         getattr(reference, operation)(**_stored_arguments(operation, (), kwargs), sum_out=exact)
         return _worst_element("sum_out", total, _Expected(exact), False)
+
+
+def worst_member_error(result: NDArray[Any], member: Member, arguments: _Arguments) -> WorstError:
+    """Judge an Array's member, beside NumPy's."""
+    with np.errstate(all="ignore"):
+        exact = member.formula(**arguments)
+        if result.dtype.kind in "iub":  # float64 would lose the low bits
+            index = tuple(map(int, np.unravel_index((result != exact).argmax(), exact.shape)))
+            ratio = 0.0 if result[index] == exact[index] else math.inf
+            return WorstError(ratio, index, result[index].item(), exact[index].item(), 0, "result")
+        exact = exact.astype(np.float64)
+        return _worst_element(
+            "result", result, _Expected(exact, member.relative * abs(exact), 0), False
+        )
 
 
 def _name(operation: str | Callable[..., Any]) -> str:

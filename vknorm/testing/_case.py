@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vknorm._api.internal import DeviceLike, resolve
+from vknorm.testing._members import MEMBERS
 from vknorm.testing._runner import run_trial
 from vknorm.testing._selection import select
 from vknorm.testing._trial import Trial
@@ -73,7 +74,8 @@ class Case:
 def cases(*filters: str, quick: bool = False) -> list[Case]:
     """List the cases of ``vknorm check``, to parametrize a test with. This opens no device.
 
-    Those that need bfloat16 are left out unless ml_dtypes is installed.
+    Those of an Array's own members are left out, since they call no function. So are those that
+    need bfloat16, unless ml_dtypes is installed.
 
     Parameters
     ----------
@@ -81,7 +83,7 @@ def cases(*filters: str, quick: bool = False) -> list[Case]:
         Keep the cases that any filter matches: a whole name, or else part of one, in which ``*``
         stands for anything.
     quick : bool
-        Keep only a small subset, which still reaches every shader variant.
+        Keep only a small subset, which still reaches every operation's shader variants.
 
     Raises
     ------
@@ -94,7 +96,7 @@ def cases(*filters: str, quick: bool = False) -> list[Case]:
     >>> {case.operation for case in vknorm.testing.cases("layer_norm*float16")}
     {'layer_norm'}
     """
-    return list(map(_case_of, select(filters, quick)[0]))
+    return [_case_of(t) for t in select(filters, quick)[0] if t.operation not in MEMBERS]
 
 
 @functools.cache

@@ -11,7 +11,6 @@ import numpy as np
 
 from vknorm import Device
 from vknorm._api.internal import (
-    OPERATIONS,
     PROFILES,
     Call,
     Dispatch,
@@ -20,8 +19,9 @@ from vknorm._api.internal import (
     library,
     target_of,
 )
-from vknorm.testing._accuracy import worst_error, worst_sum_error
+from vknorm.testing._accuracy import worst_error, worst_member_error, worst_sum_error
 from vknorm.testing._arena import FINITE_POISON, GUARD, NAN_POISON, Arena, Memory
+from vknorm.testing._members import MEMBERS, declared
 from vknorm.testing._trial import Trial
 
 
@@ -88,8 +88,11 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     stray = next(filter(None, map(arena.stray_write, starts, runs)), None)
 
     outputs = {name: arena.array(runs[0], view) for name, view in arena.outputs.items()}
-    results = list(outputs.values())[: len(OPERATIONS[operation].results)]
-    errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
+    results = list(outputs.values())[: len(declared(operation).results)]
+    if member := MEMBERS.get(operation):
+        errors = [worst_member_error(results[0], member, arguments)]
+    else:
+        errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
     if "sum_out" in outputs:
         errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))
     worst = max(errors, key=lambda error: error.ratio)

@@ -7,10 +7,10 @@ which need no new pipeline, are crossed with every plan; types and options are s
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
-from vknorm._core.view import Shape
+from vknorm._core.view import INTEGERS, Shape
 from vknorm.testing._tensors import Same, Tensor
 from vknorm.testing._trial import Trial
 
@@ -317,6 +317,27 @@ def _views() -> Iterator[Trial]:
     yield _nchw(Tensor((0, 4, 3, 3)), "default")
 
 
+def _conversions() -> Iterator[Trial]:
+    """Each integer type on either side, in whole words and in views that share theirs."""
+    shape, types = (3, 5, 23), list(INTEGERS)
+    for index, (dtype, other) in enumerate(zip(types, types[3:] + types[:3], strict=True)):
+        layouts = cycle(("dense", "sliced", "reversed", "unaligned", "transposed"))
+        for result, layout in zip((F32, other, dtype), islice(layouts, index, None), strict=False):
+            x, out = Tensor(shape, dtype), Tensor(shape, result, layout=layout)
+            yield _case("assign", x, "default", f"to_{result}-{layout}", not index, out=out)
+    for dtype, result, values in (
+        (F32, "int64", "huge"),
+        (F32, "int16", "large_mean"),
+        (F16, "int8", "ramp"),
+        (BF16, "bool", "sparse"),
+        ("int16", F16, "normal"),
+    ):
+        x, out = Tensor(shape, dtype, values, "sliced"), Tensor(shape, result)
+        yield _case("assign", x, "default+small", f"to_{result}", out=out)
+    x = Tensor((2, 3, 2, 3, 5), "uint8", layout="sliced")
+    yield _case("assign", x, "default", "to_uint8", out=Tensor(x.shape, "uint8"))
+
+
 def _real_sizes() -> Iterator[Trial]:
     """The planner's own choices, at sizes where sums drift or overflow."""
     for setup in ("default", "gpu"):
@@ -344,6 +365,7 @@ def all_cases() -> tuple[Trial, ...]:
         _activations,
         _local_response,
         _views,
+        _conversions,
         _real_sizes,
     )
     return tuple(case for family in families for case in family())

@@ -71,6 +71,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "tower": _tower,
     "nonfinite": _nonfinite,
     "wide": _wide,
+    "sparse": lambda noise: noise * (noise > 0),  # with zeros of both signs
     "ones": np.ones_like,
     "near_one": lambda noise: 1 + 0.1 * noise,
     "variances": lambda noise: 10 ** -np.abs(2 * noise),
@@ -106,8 +107,15 @@ class Tensor:
         where = placement(self.view())
         array = where.over(np.zeros(where.size, np.uint8))
         # Unlike Generator's, this stream is the same in every version of NumPy.
-        noise = np.random.RandomState(seed).standard_normal(self.shape)
-        array[...] = VALUES[self.values](noise)
+        random = np.random.RandomState(seed)
+        if array.dtype.kind in "iu":  # of every magnitude
+            bits = random.randint(-(2**63), 2**63, self.shape, np.int64).astype(array.dtype)
+            array[...] = bits >> random.randint(0, 8 * array.itemsize, self.shape).astype(
+                array.dtype
+            )
+        else:
+            values = VALUES[self.values](random.standard_normal(self.shape))
+            array[...] = values > -0.5 if array.dtype.kind == "b" else values
         return array
 
     def __repr__(self) -> str:

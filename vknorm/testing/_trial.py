@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vknorm._api.internal import FORCED_PLANS, OPERATIONS, Call, Target, Tuning, prepare
+from vknorm._api.internal import FORCED_PLANS, Call, Target, Tuning, prepare
 from vknorm._core.view import View
+from vknorm.testing._members import declared
 from vknorm.testing._tensors import Same, Tensor
 
 # "gpu" is what the planner chooses for a GPU, on any driver.
@@ -62,7 +63,7 @@ class Trial:
 
     def prepare(self, own: Target) -> Call:
         """Plan the call with every array on the device. This needs no Vulkan."""
-        operation = OPERATIONS[self.operation]
+        operation = declared(self.operation)
         given = {name: p.default for name, p in operation.parameters.items()} | dict(self.recipe)
 
         def signature(value: Tensor | Same | None) -> View | None:

@@ -1,0 +1,58 @@
+"""Small shaders for the tests of users' kernels."""
+
+import contextlib
+import functools
+
+import pytest
+
+import vknorm
+
+EXTENSIONS = {
+    "float16_t": "GL_EXT_shader_explicit_arithmetic_types",
+    "f16vec": "GL_EXT_shader_explicit_arithmetic_types",
+    "int8_t": "GL_EXT_shader_explicit_arithmetic_types",
+    "int16_t": "GL_EXT_shader_explicit_arithmetic_types",
+    "int64_t": "GL_EXT_shader_explicit_arithmetic_types",
+    "subgroupAdd": "GL_KHR_shader_subgroup_arithmetic",
+    "layout(scalar": "GL_EXT_scalar_block_layout",
+}
+
+
+def source(declarations, body, size="local_size_x = 4", extensions=()):
+    """`i` is the invocation's number along x."""
+    names = {name for word, name in EXTENSIONS.items() if word in declarations + body}
+    lines = [f"#extension {name} : require" for name in sorted({*names, *extensions})]
+    main = f"void main() {{ uint i = gl_GlobalInvocationID.x; {body} }}"
+    return "\n".join(["#version 450", *lines, f"layout({size}) in;", declarations, main, ""])
+
+
+@functools.cache
+def kernel(*args, **kwargs):
+    return vknorm.Kernel(source(*args, **kwargs))
+
+
+def pair(kind="float", result=None):
+    return (
+        f"layout(binding = 0) readonly buffer X {{ {kind} x[]; }};\n"
+        f"layout(binding = 1) writeonly buffer Y {{ {result or kind} y[]; }};\n"
+    )
+
+
+def copying(kind="float"):
+    return kernel(pair(kind), "if (i < y.length()) y[i] = x[i];")
+
+
+def scaling():
+    """y = x * a"""
+    declarations = pair() + "layout(push_constant) uniform P { uint n; float a; };"
+    return kernel(declarations, "if (i < n) y[i] = x[i] * a;")
+
+
+@contextlib.contextmanager
+def refused(called, kind, message):
+    """Expect that message with the kernel's table, and that nothing reached the device."""
+    before = vknorm.default_device().counters()
+    with pytest.raises(kind) as caught:
+        yield
+    assert (type(caught.value), str(caught.value)) == (kind, f"{message}\n\n{called}")
+    assert vknorm.default_device().counters() == before

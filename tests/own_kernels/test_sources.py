@@ -1,0 +1,187 @@
+"""GLSL and SPIR-V as people have them, and the cache of compiled GLSL."""
+
+import codecs
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from kernel_support import source
+from support import raises
+
+import vknorm
+from vknorm._api.kernel import shader_of
+from vknorm._shaders import glsl
+
+Y = "layout(binding = 0) buffer Y { float y[]; };"
+INCLUDING = source(f'#include "value.glsl"\n{Y}', "y[i] = VALUE;")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def value(*args, **kwargs):
+    vknorm.Kernel(*args, **kwargs)(y := np.zeros(4, np.float32), threads=4)
+    return y[0]
+
+
+def saved(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def test_text_bytes_and_their_paths(tmp_path):
+    text = source(Y, "y[i] = 7;")
+    code = shader_of(vknorm.Kernel(text)).code
+    paths = saved(tmp_path / "a.glsl", text), saved(tmp_path / "a.bin", code)
+    assert {value(given) for given in (text, code, bytearray(code), *paths, *map(str, paths))} == {
+        7
+    }
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: codecs.BOM_UTF8 + text.encode(),
+        lambda text: f"// größer, 更大\n{text}",
+        lambda text: f"// größer\n{text}".encode("cp1252"),
+        str.rstrip,
+    ],
+)
+def test_a_file_as_people_save_it_compiles_the_same(tmp_path, save):
+    def code(folder, save):
+        saved(tmp_path / folder / "value.glsl", save("#define VALUE \\\n 3\n"))
+        return shader_of(
+            vknorm.Kernel(saved(tmp_path / folder / "-a b.comp", save(INCLUDING)))
+        ).code
+
+    assert code('my "shäders"; $x', save) == code("clean", str)
+
+
+def test_utf_16_is_named(tmp_path):
+    with pytest.raises(vknorm.ShaderError, match="if it is UTF-16, save it as UTF-8"):
+        vknorm.Kernel(saved(tmp_path / "a.comp", INCLUDING.encode("utf-16")))
+
+
+def test_includes_are_found_beside_their_file_and_then_in_the_folders(tmp_path):
+    main = saved(tmp_path / "main" / "a.comp", INCLUDING)
+    saved(tmp_path / "other" / "value.glsl", '#include "deep/inner.glsl"')
+    saved(tmp_path / "other" / "deep" / "inner.glsl", '#include "last.glsl"')
+    saved(tmp_path / "other" / "deep" / "last.glsl", "#define VALUE 1")
+    assert value(main, include_dirs=[tmp_path / "other"]) == 1
+    assert value(INCLUDING, include_dirs=str(tmp_path / "other")) == 1
+    saved(tmp_path / "other" / "deep" / "last.glsl", "#define VALUE 2")
+    assert value(main, include_dirs=[tmp_path / "other"]) == 2  # and not what the cache has
+    saved(tmp_path / "main" / "value.glsl", "#define VALUE 3")
+    assert value(main, include_dirs=[tmp_path / "other"]) == 3
+
+
+def test_an_include_cycle_is_refused(tmp_path):
+    saved(tmp_path / "value.glsl", '#include "value.glsl"')
+    with pytest.raises(vknorm.ShaderError, match="includes itself, and has no #ifndef guard"):
+        vknorm.Kernel(saved(tmp_path / "a.comp", INCLUDING))
+
+
+def test_defines():
+    text = source(Y, "y[i] = twice(N) + ON;")
+    defines = {"twice(x)": "(2*(x))", "N": "1 + 2", "ON": True}
+    assert [value(text, defines=defines | {"N": n}) for n in ("1 + 2", -0.25)] == [7, 0.5]
+
+
+@pytest.mark.parametrize(
+    "defines", [{"N": "1\n#error"}, {"N": "1 \\"}, {"N": "1 /*"}, {"N -o x": 1}, {"N=2": 1}, {1: 1}]
+)
+def test_a_define_stays_one_macro(defines):
+    with pytest.raises(ValueError, match=r"must stay on one line|must be a macro"):
+        vknorm.Kernel(source(Y, "y[i] = N;"), defines=defines)
+
+
+def test_an_error_has_the_file_the_line_and_the_compilers_words(tmp_path):
+    inner = saved(tmp_path / "value.glsl", "\n\nconst float VALUE = nothing;")
+    with pytest.raises(vknorm.ShaderError) as caught:
+        vknorm.Kernel(saved(tmp_path / "a.comp", INCLUDING))
+    assert f"{inner}:3: 'nothing' : undeclared identifier" in str(caught.value)
+    assert isinstance(caught.value, ValueError) and isinstance(caught.value, vknorm.Error)
+    with pytest.raises(vknorm.ShaderError, match=r"<source>:3: .*value\.glsl"):
+        vknorm.Kernel(INCLUDING)
+
+
+@pytest.mark.parametrize(("minor", "spirv"), [(0, 0), (1, 3), (2, 5), (3, 6)])
+def test_targets(minor, spirv):
+    text, target = source(Y, "y[i] = 7;"), f"vulkan1.{minor}"
+    assert shader_of(vknorm.Kernel(text, target=target)).spirv_version == (1, spirv)
+    assert value(text, target=target) == 7
+
+
+def test_the_default_target_is_the_lowest_that_compiles():
+    texts = source(Y, "y[i] = 1;"), source(Y, "y[i] = subgroupAdd(1);")
+    assert [shader_of(vknorm.Kernel(text)).spirv_version for text in texts] == [(1, 0), (1, 3)]
+
+
+@pytest.mark.drivers
+def test_a_module_with_several_entry_points(tmp_path):
+    for name, binding in (("one", 0), ("two", 5)):
+        text = source(Y.replace("0", str(binding)), f"y[i] = {binding + 1};")
+        glslang, environment = glsl.find_glslang()
+        words = [glslang, "-V", "-e", name, "--source-entrypoint", "main", "-o", f"{name}.spv"]
+        subprocess.run(
+            [*words, saved(tmp_path / "a.comp", text)], env=environment, cwd=tmp_path, check=True
+        )
+    subprocess.run(["spirv-link", "one.spv", "two.spv", "-o", "both.spv"], cwd=tmp_path, check=True)
+    assert [value(tmp_path / "both.spv", entry=name) for name in ("one", "two")] == [1, 6]
+    with pytest.raises(vknorm.ShaderError, match=r"no entry point 'main'; it has \['one', 'two'\]"):
+        vknorm.Kernel(tmp_path / "both.spv")
+    assert value(source(Y, "y[i] = 4;").replace("main", "start"), entry="start") == 4
+
+
+def test_wrong_sources(tmp_path):
+    not_spirv = "this is not SPIR-V, which starts with the number 0x07230203"
+    with raises(vknorm.ShaderError, not_spirv):
+        vknorm.Kernel(INCLUDING.encode())
+    with raises(vknorm.ShaderError, f"{tmp_path / 'a.spv'}: {not_spirv}"):
+        vknorm.Kernel(saved(tmp_path / "a.spv", b""))
+    with raises(TypeError, "source must be SPIR-V, GLSL or a path; got NoneType"):
+        vknorm.Kernel(None)
+    with pytest.raises(FileNotFoundError):
+        vknorm.Kernel("missing.comp")
+    with pytest.raises(vknorm.ShaderError, match="is over 8 MiB"):
+        vknorm.Kernel("/dev/zero")
+    with raises(ValueError, "defines, include_dirs and target are for GLSL; this is SPIR-V"):
+        vknorm.Kernel(shader_of(vknorm.Kernel(source("", ""))).code, defines={"N": 1})
+    with pytest.raises(vknorm.ShaderError, match="binding 0 is an array of bindings"):
+        vknorm.Kernel(source("layout(binding = 0) buffer B { float y; } b[2];", "b[0].y = 1;"))
+
+
+def test_a_second_process_does_not_compile_and_opens_no_device(tmp_path):
+    path = saved(tmp_path / "a.comp", source(Y, "y[i] = 7;"))
+    script = (
+        "import subprocess, sys, vknorm; subprocess.run = None;"
+        "print(repr(vknorm.Kernel(sys.argv[1])));"
+        "assert not any(vknorm._api.internal.live_objects().values())"
+    ).replace("sys, vknorm", "sys, vknorm._api.internal")
+    first = repr(vknorm.Kernel(path))
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == f"{first}\n"
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(cache):
+    text = source(Y, "y[i] = 7;")
+    value(text)
+    (entry,) = (path for path in cache.rglob("*") if path.is_file())
+    entry.write_bytes(entry.read_bytes().replace(np.float32(7).tobytes(), np.float32(8).tobytes()))
+    assert value(text) == 7
+    entry.unlink()
+    entry.parent.rmdir()
+    entry.parent.touch()
+    assert value(text) == 7
+
+
+def test_spirv_needs_no_compiler(monkeypatch):
+    code = shader_of(vknorm.Kernel(source(Y, "y[i] = 7;"))).code
+    monkeypatch.setattr(glsl, "find_glslang", None)
+    assert value(code) == 7

@@ -1,0 +1,116 @@
+"""Timing calls on the device, by its own clock, beside a copy."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vknorm._api.array import Array, unwrapped, wrap
+from vknorm._api.creation import asarray
+from vknorm._api.device import engine_of
+from vknorm._api.graph import capture, replay_of
+from vknorm._core.errors import Error
+from vknorm._execution.calls import copy, recording
+from vknorm._execution.timing import microseconds
+
+# Under light load a GPU lowers its clock, and times come out several times too long.
+WARM_UP_SECONDS = 0.25
+# One warm-up is not always enough after a long pause. A round that gains less is the last.
+_SETTLED_GAIN, _MOST_ROUNDS = 1.05, 4
+# Calls between two timestamps: at most this many, and few enough for one submission.
+_MOST_CALLS = 100
+# Inputs and outputs are rotated until they are several times the size of the largest caches.
+_ROTATED_BYTES = {"discrete": 400 << 20, "cpu": 0}
+_ROTATED_BYTES_ELSEWHERE = 64 << 20
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The device's time for one call, and for one copy of its first array."""
+
+    microseconds: float
+    copy_microseconds: float
+
+    @property
+    def copies(self) -> float:
+        return self.microseconds / self.copy_microseconds
+
+
+def benchmark(fn: Callable[..., Any], *arrays: Any) -> Timing:
+    """Time the work that `capture(fn, *arrays)` records, as `vknorm bench` does.
+
+    It runs many times, on copies of `arrays` that together outgrow the caches. Other Arrays that
+    `fn` writes to are written each time.
+
+    Returns
+    -------
+    Timing
+        `microseconds`; `copy_microseconds`, for a shader that reads and writes the first array
+        once; and their ratio, `copies`.
+
+    Examples
+    --------
+    >>> import numpy as np, vknorm
+    >>> vknorm.benchmark(vknorm.normalize, np.ones((64, 64))).copies > 0
+    True
+    """
+    if recording():
+        raise Error("vknorm.benchmark cannot run inside vknorm.capture")
+    if not callable(fn):
+        raise TypeError(f"fn must be callable; got {type(fn).__name__}")
+    home = next((array.device for array in arrays if isinstance(array, Array)), None)
+    resident = [a if isinstance(a, Array) else asarray(a, device=home) for a in arrays]
+    if not (resident and resident[0].size):
+        raise ValueError("benchmark needs a first array that is not empty, to time a copy of it")
+    return timed(fn, rotation(resident))
+
+
+def timed(fn: Callable[..., Any], sets: Sequence[Sequence[Array]]) -> Timing:
+    copied, taken = settled_microseconds([_yardstick, fn], sets)
+    return Timing(taken, copied)
+
+
+def _yardstick(x: Array, *_: Array) -> None:
+    """A shader that reads and writes 16 bytes at a time."""
+    copy(*unwrapped([x]))
+
+
+def rotation_length(kind: str, nbytes: int) -> int:
+    wanted = _ROTATED_BYTES.get(kind, _ROTATED_BYTES_ELSEWHERE)
+    return min(wanted // (2 * nbytes) + 1, _MOST_CALLS)
+
+
+def rotation(arrays: Sequence[Array]) -> list[list[Array]]:
+    """Make several sets of dense copies."""
+    nbytes = max(arrays[0].nbytes, sum(array.nbytes for array in arrays) // 2)
+    length = rotation_length(arrays[0].device.info.kind, nbytes)
+    return [[wrap(copy(array)) for array in unwrapped(arrays)] for _ in range(length)]
+
+
+def device_microseconds(fn: Callable[..., Any], sets: Sequence[Sequence[Array]]) -> float:
+    """The median time of `fn` with its barriers, in a run of such calls."""
+    x = sets[0][0]
+    rounds = min(engine_of(x.device).target.submission_bytes // (4 * x.nbytes), _MOST_CALLS)
+    calls = list(map(unwrapped, sets))
+    calls *= 1 if x.device.info.kind == "cpu" else max(rounds // len(sets), 1)
+
+    def run(*arrays: Array) -> None:
+        fn(*arrays)  # returning an argument would add a copy
+
+    replay = replay_of(capture(run, *sets[0]))
+    if not replay.job.program.parts:
+        raise ValueError("fn queues no work on the device, so there is nothing to time")
+    return microseconds(replay, calls, WARM_UP_SECONDS)
+
+
+def settled_microseconds(
+    operations: Sequence[Callable[..., Any]], sets: Sequence[Sequence[Array]]
+) -> list[float]:
+    """Time the operations in turn, until another round makes none of them quicker."""
+    best = [math.inf] * len(operations)
+    for _ in range(_MOST_ROUNDS):
+        before = best
+        best = [min(t, device_microseconds(f, sets)) for t, f in zip(best, operations, strict=True)]
+        if all(old < new * _SETTLED_GAIN for old, new in zip(before, best, strict=True)):
+            break
+    return best

@@ -1,0 +1,179 @@
+"""Users' own compute shaders."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from vknorm._api.array import unwrapped
+from vknorm._api.device import DeviceLike
+from vknorm._api.operations import engine_for
+from vknorm._core.errors import ShaderError
+from vknorm._execution.launching import launch
+from vknorm._shaders import glsl, spirv, table
+from vknorm._shaders.parameters import Parameters
+from vknorm._shaders.shader import Shader
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class Kernel:
+    """A compute shader, which is called like a function. One serves every device.
+
+    Parameters
+    ----------
+    source : bytes, str or path
+        SPIR-V as bytes, GLSL as a string that has a line break, or else the path of either.
+    defines : dict, optional
+        Macros, as with -D. A key may take arguments: `{"twice(x)": "(2*(x))"}`.
+    include_dirs : sequence of paths
+        As with -I. `#include` also looks beside the file.
+    target : str, optional
+        "vulkan1.0" to "vulkan1.3". By default the lowest that the source allows.
+    entry : str
+        The entry point.
+
+    Raises
+    ------
+    ShaderError
+        If the GLSL does not compile, or the bytes are no compute shader.
+
+    Examples
+    --------
+    >>> import numpy as np, vknorm
+    >>> square = vknorm.Kernel('''#version 450
+    ... layout(local_size_x = 64) in;
+    ... layout(binding = 0) buffer Data { float x[]; };
+    ... void main() { uint i = gl_GlobalInvocationID.x; if (i < x.length()) x[i] *= x[i]; }''')
+    >>> x = np.float32([1, 2, 3])
+    >>> square(x, threads=x.size)
+    >>> x
+    array([1., 4., 9.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        source: bytes | _Path,
+        *,
+        defines: Mapping[str, object] | None = None,
+        include_dirs: Iterable[_Path] = (),
+        target: str | None = None,
+        entry: str = "main",
+    ) -> None:
+        if not isinstance(defines, Mapping | None):
+            raise TypeError(f"defines must be a dict; got {type(defines).__name__}")
+        if not isinstance(entry, str):
+            raise TypeError(f"entry must be a name; got {entry!r}")
+        if isinstance(include_dirs, str | os.PathLike):
+            include_dirs = [include_dirs]
+        folders = [*map(Path, include_dirs)]
+        data, path, compiled = _read(source)
+        if not compiled:
+            # GLSL starts at main, so another entry point takes that name.
+            macros = {**(defines or {}), **({} if entry == "main" else {entry: "main"})}
+            data, entry = glsl.compile_glsl(data, path, macros, folders, target), "main"
+        elif defines or folders or target:
+            raise ValueError("defines, include_dirs and target are for GLSL; this is SPIR-V")
+        try:
+            self.__setstate__((1, data, path.name if path else "the kernel", entry))
+        except ShaderError as error:
+            raise ShaderError(f"{path}: {error}" if path else str(error)) from None
+
+    def __call__(
+        self,
+        *arrays: Any,
+        bindings: Mapping[Any, Any] | None = None,
+        push: Mapping[str, Any] | bytes | None = None,
+        constants: Mapping[Any, float] | None = None,
+        workgroups: int | Sequence[int] | None = None,
+        threads: int | Sequence[int] | None = None,
+        device: DeviceLike = None,
+    ) -> None:
+        """Run it. The call waits if it may write a NumPy array, and is queued otherwise.
+
+        Parameters
+        ----------
+        *arrays : array_like, Array or None
+            One for each binding, in order of (set, binding). The shader sees the elements in C
+            order. A uniform block also takes a dict, and a binding that is never used None.
+        bindings : dict, optional
+            The arrays that follow those, by name or by (set, binding).
+        push : dict or bytes, optional
+            Every member of the push block.
+        constants : dict, optional
+            Specialization constants by name or id. The others keep their defaults.
+        workgroups, threads : int, or up to three
+            One of the two. `threads` counts invocations, and is rounded up to whole workgroups.
+        device : Device, int or str, optional
+
+        Raises
+        ------
+        UnsupportedError
+            If the device, or its profile, lacks a feature or a limit that the shader needs.
+        """
+        try:
+            parameters = self._parameters.specialized(constants)
+            values = unwrapped(parameters.arranged(arrays, bindings))
+            grid, block = parameters.grid(workgroups, threads), parameters.push(push)
+            launch(engine_for(values, device), parameters, values, grid, block)
+        except (TypeError, ValueError) as error:
+            if type(error) not in (TypeError, ValueError):
+                raise
+            raise type(error)(f"{error}\n\n{self}") from None
+
+    @property
+    def bindings(self) -> tuple[table.Binding, ...]:
+        """In order. Each has `set`, `binding`, `names`, `kind`, `type`, `used` and `written`."""
+        return table.bindings(shader_of(self))
+
+    @property
+    def push(self) -> dict[str | int, table.Member]:
+        """The `offset` and `type` of each member, by name or, without one, by offset."""
+        return table.push(shader_of(self))
+
+    @property
+    def constants(self) -> dict[str | int, table.Constant]:
+        """The `id`, `type` and `default` of each, by name or, without one, by id."""
+        return table.constants(shader_of(self))
+
+    @property
+    def workgroup_size(self) -> tuple[int, ...]:
+        """Along three axes, under the constants' defaults."""
+        return shader_of(self).interface.workgroup_size
+
+    @property
+    def features(self) -> frozenset[str]:
+        """Those that it needs among a device's `info.features`."""
+        return shader_of(self).interface.features
+
+    def __str__(self) -> str:
+        return table.table(shader_of(self))
+
+    def __repr__(self) -> str:
+        shader = shader_of(self)
+        return f"<vknorm.Kernel {shader.digest[:8]}: {shader.name}>"
+
+    def __getstate__(self) -> tuple[int, bytes, str, str]:
+        """The first is the version of this form."""
+        shader = shader_of(self)
+        return 1, shader.code, shader.name, shader.entry
+
+    def __setstate__(self, state: tuple[int, bytes, str, str]) -> None:
+        _, code, name, entry = state
+        self._parameters = Parameters(Shader(code, name, entry=entry, foreign=True))
+
+
+def shader_of(kernel: Kernel) -> Shader:
+    return kernel._parameters.shader
+
+
+def _read(source: object) -> tuple[bytes, Path | None, bool]:
+    """Return its bytes, its file if it has one, and whether it is meant as SPIR-V."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), None, True
+    if isinstance(source, str) and ("\n" in source or "\r" in source):
+        return source.encode(errors="replace"), None, False
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be SPIR-V, GLSL or a path; got {type(source).__name__}")
+    data = glsl.read(path := Path(source))
+    return data, path, data.startswith(spirv.MAGIC) or path.suffix == ".spv"

@@ -1,0 +1,168 @@
+"""A user's GLSL as SPIR-V, through glslang and a cache on disk.
+
+glslang gets decoded copies of the files. So the cache's key covers exactly what it reads.
+"""
+
+import contextlib
+import hashlib
+import io
+import numbers
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import platformdirs
+
+from vknorm._core.errors import Error, ShaderError, size_text
+from vknorm._core.files import replacing
+from vknorm._shaders.compiler import CompileError, find_glslang
+from vknorm._shaders.spirv import MOST_BYTES
+
+TARGETS = ("vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3")
+_MOST_SECONDS = 60
+_GAP = r"(?:[ \t]|\\\n|/\*[^*\n]*\*/)*"
+_INCLUDE = re.compile(rf'(#{_GAP}include{_GAP})(?:"([^"\n]{{1,999}})"|<([^>\n]{{1,999}})>)')
+_EXTENSION = "GL_GOOGLE_include_directive"
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, ]*\))?", re.ASCII)
+
+
+def read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise ShaderError(f"{path} is over {size_text(MOST_BYTES)}, the most for a shader")
+    return data
+
+
+def compile_glsl(
+    source: bytes,
+    path: Path | None,
+    defines: Mapping[str, object],
+    folders: Sequence[Path],
+    target: str | None,
+) -> bytes:
+    """`path` is where the source lies, if it is a file's."""
+    if target is not None and target not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(TARGETS)}; got {target!r}")
+    flags = [_define(name, value) for name, value in defines.items()]
+    files = _Files([*([path.parent] if path else []), *folders])
+    files.add(source, path)
+    if _INCLUDE.search(files.texts[0]) and _EXTENSION not in files.texts[0]:
+        flags.append(f"-P#extension {_EXTENSION} : enable")  # as glslc does
+    try:
+        glslang, environment = find_glslang()
+    except CompileError as error:
+        raise Error(str(error)) from None
+    identity = glslang, os.path.getsize(glslang), os.path.getmtime(glslang)
+    key = hashlib.sha256(ascii((identity, files.texts, flags, target)).encode()).hexdigest()
+    entry = platformdirs.user_cache_path("vknorm", False) / "spirv-1" / key
+    # An entry is its code's digest and then the code. The cache only ever saves time.
+    with contextlib.suppress(OSError):
+        stored = entry.read_bytes()
+        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+            return stored[32:]
+    code = _run([glslang, "--quiet", *flags], environment, files, [target] if target else TARGETS)
+    with contextlib.suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(entry) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+    return code
+
+
+def _define(name: object, value: object) -> str:
+    if not (isinstance(name, str) and _MACRO.fullmatch(name)):
+        raise ValueError(f"a key of defines must be a macro, such as N or twice(x); got {name!r}")
+    if not isinstance(value, str | numbers.Real | None):
+        raise TypeError(f"the value of the macro {name} must be text or a number; got {value!r}")
+    text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+    # Each of these would carry the value beyond its own line.
+    if re.search(r"[\r\n\0]|\\\s*$|/\*(?!.*\*/)", text):
+        raise ValueError(f"the value of the macro {name} must stay on one line; got {text!r}")
+    return f"-D{name}={text}"
+
+
+class _Files:
+    """A source and all that it might include, each under its number."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.texts: list[str] = []
+        self.names: list[str] = []
+        self._folders, self._size = folders, 0
+        self._numbers: dict[str, int] = {}
+        self._open: list[tuple[int, bool]] = []  # (number, whether it has a condition)
+
+    @staticmethod
+    def file(number: int) -> str:
+        return f"vknorm-source-{number}"
+
+    def add(self, data: bytes, path: Path | None) -> int:
+        number, name = len(self.texts), str(path or "<source>")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read() + "\n"
+        self._size += len(data)
+        if "\0" in text:
+            raise ShaderError(
+                f"{name} is neither SPIR-V nor UTF-8 text; if it is UTF-16, save it as UTF-8"
+            )
+        if self._size > MOST_BYTES or len(self._open) > 64:
+            raise ShaderError(f"GLSL may have up to {size_text(MOST_BYTES)}, and includes 64 deep")
+        self.texts.append("")
+        self.names.append(name)
+        if path:
+            self._numbers[os.path.realpath(path)] = number
+        self._open.append((number, bool(re.search(r"#\s*if", text))))
+        self.texts[number] = _INCLUDE.sub(lambda found: self._included(found, path), text)
+        self._open.pop()
+        return number
+
+    def _included(self, found: re.Match[str], beside: Path | None) -> str:
+        """One that is missing stays as it is: glslang knows whether it is needed."""
+        before = found.string[found.string.rfind("\n", 0, found.start()) + 1 : found.start()]
+        folders = [*([beside.parent] if beside and found[2] else []), *self._folders]
+        name = Path(found[2] or found[3])
+        paths = [name] if name.is_absolute() else [folder / name for folder in folders]
+        path = next(filter(os.path.isfile, paths), None)
+        if path is None or before.lstrip().startswith("//"):
+            return found[0]
+        number = self._numbers.get(os.path.realpath(path))
+        if number is None:
+            number = self.add(read(path), path)
+        elif (number, False) in self._open and not before.strip():
+            # glslang would go round until it ran out of memory.
+            cycle = self._open[self._open.index((number, False)) :]
+            if not any(guarded for _, guarded in cycle):
+                raise ShaderError(f"{path} includes itself, and has no #ifndef guard")
+        return f'{found[1]}"{self.file(number)}"'
+
+
+def _run(
+    command: list[str], environment: dict[str, str] | None, files: _Files, targets: Sequence[str]
+) -> bytes:
+    """Take the first target that glslang does not blame."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number, text in enumerate(files.texts):
+            Path(folder, files.file(number)).write_bytes(text.encode())
+        for target in targets:
+            words = [*command, "--target-env", target, "-S", "comp", "-o", "out", files.file(0)]
+            try:
+                done = subprocess.run(
+                    words, cwd=folder, env=environment, capture_output=True, timeout=_MOST_SECONDS
+                )
+            except subprocess.TimeoutExpired:
+                raise ShaderError(
+                    f"{files.names[0]} did not compile in {_MOST_SECONDS} s"
+                ) from None
+            if not done.returncode:
+                return Path(folder, "out").read_bytes()
+            output = (done.stdout + done.stderr).decode(errors="replace")
+            # What follows "compilation terminated" says nothing new.
+            said = re.findall(r"^ERROR: (?!\d+ compilation|.*terminated)(.*\S)", output, re.M)
+            if not re.search(r"SPIR-V|[Vv]ulkan", "".join(said)):
+                break
+    message = (
+        "\n".join(said[:8]) or output.strip() or f"glslang ended with status {done.returncode}"
+    )
+    message = re.sub(r"(?:\./)?vknorm-source-(\d+)", lambda n: files.names[int(n[1])], message)
+    raise ShaderError(f"{files.names[0]} does not compile:\n{message}")

@@ -1,0 +1,123 @@
+"""A user's shader as something to call: its arguments, matched with what it declares."""
+
+import functools
+import numbers
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from vknorm._core import arguments as check
+from vknorm._shaders.contents import Contents
+from vknorm._shaders.layout import packed, packer
+from vknorm._shaders.shader import Shader
+from vknorm._shaders.specialization import freeze
+
+_MOST_SPECIALIZED = 64
+
+
+class Parameters:
+    def __init__(self, shader: Shader) -> None:
+        self.shader, interface = shader, shader.interface
+        self.contents = [*map(Contents, interface.bindings)]
+        self.unused = [
+            i for i, b in enumerate(interface.bindings) if not b.used or b.kind == "sampler"
+        ]
+        self._positions: dict[object, set[int]] = defaultdict(set)
+        for position, binding in enumerate(interface.bindings):
+            for key in (binding[:2], *binding.names):
+                self._positions[key].add(position)
+        self._constants = {key: c for c in interface.constants for key in (c.id, c.name or c.id)}
+        self._final = not self._constants and min(interface.workgroup_size) > 0
+        self._push = interface.push
+        self._pack = packer(interface.push, "push")
+        self._named = all(name for name, _, _ in interface.push.members)
+        self._specialized = functools.lru_cache(_MOST_SPECIALIZED)(
+            functools.partial(_specialized, shader)
+        )
+
+    def specialized(self, constants: Mapping[Any, Any] | None) -> "Parameters":
+        """Those of the shader with its constants baked in, since they may change any size."""
+        if constants is None:
+            return self if self._final else self._specialized(())
+        if not isinstance(constants, Mapping):
+            raise TypeError(f"constants must be a dict; got {type(constants).__name__}")
+        given: dict[int, bytes] = {}
+        for key, value in constants.items():
+            if (constant := self._constants.get(key)) is None:
+                raise ValueError(f"there is no constant {key!r}")
+            if constant.id in given:
+                raise ValueError(f"constant {constant.id} is given twice, by its name and its id")
+            given[constant.id] = packed(constant.type, value, f"the constant {key}")
+        return self._specialized((*given.items(),))
+
+    def arranged(self, arrays: Sequence[Any], bindings: Mapping[Any, Any] | None) -> list[Any]:
+        """One value for each binding: None exactly if it needs no array."""
+        count = len(self.contents)
+        if len(arrays) > count or (bindings is None and len(arrays) < count):
+            raise TypeError(f"it takes {count} arrays, one for each binding; got {len(arrays)}")
+        values = [*arrays]
+        if bindings is not None:
+            if not isinstance(bindings, Mapping):
+                raise TypeError(f"bindings must be a dict; got {type(bindings).__name__}")
+            given = dict(enumerate(arrays))
+            for key, value in bindings.items():
+                if (position := self._position(key)) in given:
+                    raise ValueError(f"{self.contents[position].name} is given twice")
+                given[position] = value
+            values = [*map(given.get, range(count))]
+        for position, value in enumerate(values):
+            if value is None and position not in self.unused:
+                raise TypeError(f"{self.contents[position].name} needs an array; got none")
+        for position in self.unused:
+            if values[position] is not None and self.contents[position].binding.kind == "sampler":
+                raise TypeError(f"{self.contents[position].name} is a sampler, and takes None")
+            values[position] = None
+        return values
+
+    def _position(self, key: object) -> int:
+        positions = self._positions.get((0, key) if isinstance(key, numbers.Integral) else key)
+        if not positions:
+            raise ValueError(f"there is no binding {key!r}")
+        if len(positions) > 1:
+            raise ValueError(f"several bindings are called {key!r}; use (set, binding)")
+        return min(positions)
+
+    def push(self, value: Any) -> bytes:
+        size = self._push.size
+        if type(value) is dict and self._named:
+            return self._pack(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            # A C struct may end in padding.
+            if not size <= len(data := bytes(value)) <= size + -size % 16:
+                raise ValueError(f"push must have {size} bytes; got {len(data)}")
+            return data[:size]
+        if not self._named:
+            raise TypeError(f"push must be {size} bytes, since the shader's names were stripped")
+        return self._pack({} if value is None else value)
+
+    def grid(self, workgroups: Any, threads: Any) -> tuple[int, int, int]:
+        if type(workgroups) is int and threads is None and workgroups >= 0:
+            return workgroups, 1, 1
+        size = self.shader.interface.workgroup_size
+        if type(threads) is int and workgroups is None and threads >= 0:
+            return -(-threads // size[0]), 1, 1
+        if (workgroups is None) == (threads is None):
+            raise TypeError("give either workgroups or threads")
+        name, given = ("workgroups", workgroups) if threads is None else ("threads", threads)
+        plain = type(given) is tuple and all(type(n) is int and n >= 0 for n in given)
+        counts = given if plain else check.integers(name, given, least=0)
+        if not 1 <= len(counts) <= 3:
+            raise ValueError(f"{name} must be an integer, or up to three; got {given!r}")
+        x, y, z = (*counts, 1, 1)[:3]
+        if threads is None:
+            return x, y, z
+        return -(-x // size[0]), -(-y // size[1]), -(-z // size[2])
+
+
+def _specialized(shader: Shader, constants: tuple[tuple[int, bytes], ...]) -> Parameters:
+    bits = {id: int.from_bytes(data, "little") for id, data in constants}
+    frozen = replace(shader, code=freeze(shader.code, bits))
+    if min(size := frozen.interface.workgroup_size) < 1:
+        raise ValueError(f"with these constants, the workgroup size is {size}")
+    return Parameters(frozen)
