@@ -19,12 +19,19 @@ const uint STANDARD = 0;
 const uint RMS = 1;
 const uint L2 = 2;
 const uint L1 = 3;
+const uint SOFTMAX = 4;
+const uint LOG_SOFTMAX = 5;
 
 // How the channels fall within a pack
 const uint ONE_CHANNEL = 0;
 const uint TWO_CHANNELS = 1;
 const uint ALIGNED_CHANNELS = 2;
 const uint ANY_CHANNELS = 3;
+
+// How a pack of a broadcast operand is loaded
+const uint WHOLE_PACK = 0;
+const uint ONE_VALUE = 1;
+const uint EACH_LANE = 2;
 
 const uint IDENTITY = 0;
 const uint RELU = 1;
@@ -41,3 +48,15 @@ const uint CLIP = 9;
 const uint ANY_POWER = 0;
 const uint ONE_HALF = 1;
 const uint THREE_QUARTERS = 2;
+
+// An Array's arithmetic
+const uint ADD = 0;
+const uint SUBTRACT = 1;
+const uint MULTIPLY = 2;
+const uint DIVIDE = 3;
+const uint RAISE = 4;
+const uint SQUARE = 5;
+const uint ROOT = 6;
+const uint NEGATE = 7;
+const uint MAGNITUDE = 8;
+const uint FILL = 9;

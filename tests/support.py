@@ -129,6 +129,8 @@ def example(name, shape, dtype="float32", channel_axis=1):
         "scale_shift": {"scale": values["weight"], "shift": values["bias"], **axis},
         "local_response_norm": {"size": 3, "alpha": 0.5, **axis},
         "normalize": {"axis": channel_axis},
+        "softmax": {"axis": channel_axis, "scale": 0.5},
+        "log_softmax": {"mask": normal(shape[-1], dtype, seed=4)},
         "moments": {"axes": channel_axis},
     }[name]
 
@@ -136,6 +138,7 @@ def example(name, shape, dtype="float32", channel_axis=1):
 FUSING = ("group_norm", "instance_norm", "layer_norm", "rms_norm")
 # The operations whose result has x's shape.
 SHAPED = (*FUSING, "batch_norm", "scale_shift", "local_response_norm", "normalize")
+SOFTMAXES = ("softmax", "log_softmax")
 
 
 def snapshot(value):

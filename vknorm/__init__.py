@@ -11,7 +11,7 @@ __path__ = _extend_path(__path__, __name__)
 from vknorm import reference
 from vknorm._api.array import Array
 from vknorm._api.benchmark import Timing, benchmark
-from vknorm._api.creation import asarray, empty
+from vknorm._api.creation import asarray, empty, zeros
 from vknorm._api.device import Device, DeviceInfo, default_device, devices
 from vknorm._api.graph import Graph, capture
 from vknorm._api.kernel import Kernel
@@ -29,6 +29,7 @@ from vknorm._ops.coefficients import coefficients
 from vknorm._ops.declaration import OPERATIONS as _OPERATIONS
 from vknorm._ops.lrn import local_response_norm
 from vknorm._ops.norms import group_norm, instance_norm, layer_norm, moments, normalize, rms_norm
+from vknorm._ops.softmax import log_softmax, softmax
 
 __version__ = "0.1.0"
 
@@ -57,11 +58,14 @@ __all__ = [
     "instance_norm",
     "layer_norm",
     "local_response_norm",
+    "log_softmax",
     "moments",
     "normalize",
     "reference",
     "rms_norm",
     "scale_shift",
+    "softmax",
+    "zeros",
 ]
 
 # Each declaration gives way to the function that runs it.

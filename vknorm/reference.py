@@ -21,10 +21,12 @@ __all__ = [
     "instance_norm",
     "layer_norm",
     "local_response_norm",
+    "log_softmax",
     "moments",
     "normalize",
     "rms_norm",
     "scale_shift",
+    "softmax",
 ]
 
 _Floats = NDArray[np.float64]
@@ -131,8 +133,10 @@ def rms_norm(
     *,
     residual: ArrayLike | None = None,
     pre_bias: ArrayLike | None = None,
+    gate: ArrayLike | None = None,
     sum_out: _Out = None,
     activation: _Activation = None,
+    gate_activation: _Activation = "silu",
     out: _Out = None,
     device: object = None,
 ) -> _Floats:
@@ -147,7 +151,52 @@ def rms_norm(
     axes, align = _trailing(x.shape, normalized_shape)
     s = _sum(x, residual, pre_bias, align)
     y = s / np.sqrt(_mean(s * s, axes) + (2.0**-23 if eps is None else eps))
-    return _finish(_affine(y, weight, None, align), activation, out, s, sum_out)
+    y = _finish(_affine(y, weight, None, align), activation, None)
+    if gate is not None:
+        y = y * _finish(np.broadcast_to(_floats(gate), x.shape), gate_activation, None)
+    return _finish(y, None, out, s, sum_out)
+
+
+@np.errstate(all="ignore")
+def softmax(
+    x: ArrayLike,
+    axis: int | Sequence[int] = -1,
+    *,
+    scale: float = 1.0,
+    mask: ArrayLike | None = None,
+    out: _Out = None,
+    device: object = None,
+) -> _Floats:
+    """Return ``exp(s) / sum(exp(s))`` for ``s = x * scale + mask``; false in a mask is -inf.
+
+    Examples
+    --------
+    >>> softmax([[3, 3, 9]], mask=[True, True, False])
+    array([[0.5, 0.5, 0. ]])
+    """
+    e = np.exp(_below_top(x, axis, scale, mask))
+    return _finish(e / e.sum(_ints(axis), keepdims=True), None, out)
+
+
+@np.errstate(all="ignore")
+def log_softmax(
+    x: ArrayLike,
+    axis: int | Sequence[int] = -1,
+    *,
+    scale: float = 1.0,
+    mask: ArrayLike | None = None,
+    out: _Out = None,
+    device: object = None,
+) -> _Floats:
+    """Return the logarithm of `softmax`.
+
+    Examples
+    --------
+    >>> log_softmax([[0, 1000]])
+    array([[-1000.,     0.]])
+    """
+    d = _below_top(x, axis, scale, mask)
+    return _finish(d - np.log(np.exp(d).sum(_ints(axis), keepdims=True)), None, out)
 
 
 @np.errstate(all="ignore")
@@ -298,18 +347,18 @@ def coefficients(
     >>> coefficients([6], [4], weight=[1, 2], eps=0)
     (array([0.5, 1. ]), array([-3., -6.]))
     """
-    mean, var = _floats(mean), _floats(var)
+    mean, var = np.broadcast_arrays(_floats(mean), _floats(var))
     w = _floats(1 if weight is None else weight)
     b = _floats(0 if bias is None else bias)
-    groups = mean.shape[-1]
-    channels = (w.shape or b.shape or mean.shape)[-1]
+    groups = (mean.shape or (1,))[-1]
+    channels = (w.shape or b.shape or (groups,))[-1]
     if channels != groups:
         if groups == 0 or channels % groups:
             raise ValueError(f"mean has {groups} groups, which do not divide {channels} channels")
         mean, var = (np.repeat(a, channels // groups, axis=-1) for a in (mean, var))
     scale = w / np.sqrt(var + eps)
     shift = b - mean * scale
-    return np.broadcast_to(scale, shift.shape).copy(), shift
+    return np.broadcast_to(scale, shift.shape).copy(), np.asarray(shift)
 
 
 # Shapes
@@ -389,6 +438,19 @@ def _sum(
     if residual is not None:
         x = x + np.broadcast_to(_floats(residual), x.shape)
     return x if pre_bias is None else x + align(pre_bias)
+
+
+def _below_top(
+    x: ArrayLike, axis: int | Sequence[int], scale: float, mask: ArrayLike | None
+) -> _Floats:
+    """Return softmax's scores less the largest of their row."""
+    s = _floats(x) * scale
+    if mask is not None:
+        given = np.broadcast_to(mask, s.shape)
+        if given.dtype.kind in "iu":
+            raise TypeError(f"mask must be boolean or floating-point, got {given.dtype}")
+        s = np.where(given, s, -np.inf) if given.dtype == bool else s + _floats(given)
+    return np.asarray(s - s.max(_ints(axis), keepdims=True, initial=-np.inf))
 
 
 def _mean(a: _Floats, axes: tuple[int, ...]) -> _Floats:

@@ -267,7 +267,7 @@ static Buffer *tensor_named(Engine *engine, const char *name, const char *role) 
 
 // The bytes of a tensor's elements, without the buffer's padding.
 static size_t tensor_bytes(const cJSON *json) {
-    size_t bytes = is(json, "dtype", "float32") ? 4 : 2;
+    size_t bytes = is(json, "dtype", "float32") ? 4 : is(json, "dtype", "bool") ? 1 : 2;
     for (uint32_t i = 0; i < length(json, "shape"); i++) bytes *= element(json, "shape", (int)i);
     if (bytes > number(json, "size")) fail("%s does not fit its buffer", text(json, "name"));
     return bytes;

@@ -6,7 +6,7 @@
 
 layout(push_constant) uniform Push {
     COLUMN_PUSH INPUT_PUSH AFFINE_PUSH
-    uint sum_at, stats_at, parts, group_width;
+    uint sum_at, gate_at, stats_at, parts, group_width;
 } p;
 
 layout(constant_id = 32) const bool MEASURE = false;

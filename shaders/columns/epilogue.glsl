@@ -3,6 +3,7 @@
 
 #include "common/affine.glsl"
 #include "common/sum.glsl"
+#include "common/gate.glsl"
 PER_CHANNEL(weight, WEIGHT_TYPE, 1)
 PER_CHANNEL(bias, BIAS_TYPE, 0)
 
@@ -28,5 +29,5 @@ void standardize(Tile t, uint index, uint row, Pack value, Scaling s) {
     if (BY_ROW && WEIGHT_TYPE != ABSENT)
         s.scale = times(s.scale, load_weight(t.sample_index * p.weight_pitch + row, 1));
     if (BY_ROW && BIAS_TYPE != ABSENT) s.bias = load_bias(t.sample_index * p.bias_pitch + row, 1);
-    store_y(index, activate(times(centred(value, s.mean), s.scale) + s.bias), WIDTH);
+    store_y(index, gated(activate(times(centred(value, s.mean), s.scale) + s.bias), gate_for(index, WIDTH)), WIDTH);
 }

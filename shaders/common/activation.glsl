@@ -19,21 +19,23 @@ vec4 gelu(vec4 x) {
     return positive_part(x) - a * exp2(power * a - 1.0);
 }
 
-vec4 activate(vec4 x) {
-    if (ACTIVATION == RELU) x = positive_part(x);
-    if (ACTIVATION == SILU) x *= logistic(x * -LOG2_E);
-    if (ACTIVATION == GELU) x = gelu(x);
-    if (ACTIVATION == GELU_TANH) x *= logistic(x * (-2.302208198 - 0.1029432396 * x * x));
-    if (ACTIVATION == SIGMOID) x = mix(logistic(x * -LOG2_E), x, is_nan(x));
-    if (ACTIVATION == TANH) x = mix(2.0 * logistic(x * (-2.0 * LOG2_E)) - 1.0, x, is_nan(x));
-    if (ACTIVATION == HARDSWISH) x *= clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);
-    if (ACTIVATION == LEAKY_RELU) x = mix(x, x * p.activation_a, lessThan(x, vec4(0)));
-    if (ACTIVATION == CLIP) x = mix(clamp(x, p.activation_a, p.activation_b), x, is_nan(x));
+vec4 activate(vec4 x, uint kind, float a, float b) {
+    if (kind == RELU) x = positive_part(x);
+    if (kind == SILU) x *= logistic(x * -LOG2_E);
+    if (kind == GELU) x = gelu(x);
+    if (kind == GELU_TANH) x *= logistic(x * (-2.302208198 - 0.1029432396 * x * x));
+    if (kind == SIGMOID) x = mix(logistic(x * -LOG2_E), x, is_nan(x));
+    if (kind == TANH) x = mix(2.0 * logistic(x * (-2.0 * LOG2_E)) - 1.0, x, is_nan(x));
+    if (kind == HARDSWISH) x *= clamp(x * (1.0 / 6.0) + 0.5, 0.0, 1.0);
+    if (kind == LEAKY_RELU) x = mix(x, x * a, lessThan(x, vec4(0)));
+    if (kind == CLIP) x = mix(clamp(x, a, b), x, is_nan(x));
     return x;
 }
 
-Pack activate(Pack x) {
-    x[0] = activate(x[0]);
-    if (WIDTH == 8) x[1] = activate(x[1]);
+Pack activate(Pack x, uint kind, float a, float b) {
+    x[0] = activate(x[0], kind, a, b);
+    if (WIDTH == 8) x[1] = activate(x[1], kind, a, b);
     return x;
 }
+
+Pack activate(Pack x) { return activate(x, ACTIVATION, p.activation_a, p.activation_b); }

@@ -7,6 +7,9 @@ layout(constant_id = 1) const uint WIDTH = 1;
 // For drivers whose packHalf2x16 truncates (AMD), or mangles what overflows (SwiftShader).
 layout(constant_id = 2) const bool CAREFUL_HALVES = false;
 
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
+
 Pack splat(float value) { return Pack(vec4(value), vec4(value)); }
 Pack times(Pack a, Pack b) { return Pack(a[0] * b[0], a[1] * b[1]); }
 

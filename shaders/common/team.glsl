@@ -1,5 +1,7 @@
 // A team is TEAM neighbouring invocations (a power of two) that share one unit of work.
 // Every invocation of the workgroup must reach each sum: mask the work, never return early.
+#ifndef TEAM_GLSL
+#define TEAM_GLSL
 
 #if defined(SHARED) || defined(SUBGROUP) || defined(TEAMS_WITHOUT_SUMS)
 layout(constant_id = 6) const uint TEAM = 1;
@@ -21,19 +23,24 @@ const uint TEAM = 1;
 
 // team_sum(value, round) gives every member the same bits. A shader has rounds 0 and 1, once
 // each, in shared memory of their own, so that a slow reader never meets the next round's writes.
+// A shader that defines JOINED first can have something other than a sum.
+#ifndef JOINED
+#define JOINED(a, b, round) ((a) + (b))
+#endif
+
 #if defined(SUBGROUP)
 shared vec2 sums[2 * WORKGROUP];
 
 const uint MOST_LEVELS = 7;  // Vulkan's subgroups have at most 128 lanes
 
-vec2 butterfly(vec2 value, uint lanes) {
+vec2 butterfly(vec2 value, uint lanes, uint round) {
     [[unroll]] for (uint level = 0; level < MOST_LEVELS; level++)
-        if (1u << level < min(lanes, TEAM)) value += subgroupShuffleXor(value, 1u << level);
+        if (1u << level < min(lanes, TEAM)) value = JOINED(value, subgroupShuffleXor(value, 1u << level), round);
     return value;
 }
 
 vec2 team_sum(vec2 value, uint round) {
-    value = butterfly(value, LANES);
+    value = butterfly(value, LANES, round);
     if (TEAM > LANES) {
         uint subgroups = TEAM / LANES;  // there may be more of them than lanes
         uint first = round * WORKGROUP + TEAM_NUMBER * subgroups;
@@ -41,8 +48,8 @@ vec2 team_sum(vec2 value, uint round) {
         barrier();
         value = sums[first + gl_SubgroupInvocationID % subgroups];
         for (uint i = LANES; i < subgroups; i += LANES)
-            value += sums[first + i + gl_SubgroupInvocationID];
-        value = butterfly(value, min(LANES, subgroups));
+            value = JOINED(value, sums[first + i + gl_SubgroupInvocationID], round);
+        value = butterfly(value, min(LANES, subgroups), round);
     }
     return value;
 }
@@ -59,13 +66,14 @@ vec2 team_sum(vec2 value, uint round) {
     barrier();
     if (TEAM > COLLECTORS) {
         if (MEMBER < COLLECTORS) {
-            for (uint i = COLLECTORS; i < TEAM; i += COLLECTORS) value += sums[mine + i];
+            for (uint i = COLLECTORS; i < TEAM; i += COLLECTORS) value = JOINED(value, sums[mine + i], round);
             sums[mine] = value;
         }
         barrier();
     }
     value = sums[first];
-    for (uint i = 1; i < COLLECTORS; i++) value += sums[first + i];
+    for (uint i = 1; i < COLLECTORS; i++) value = JOINED(value, sums[first + i], round);
     return value;
 }
+#endif
 #endif

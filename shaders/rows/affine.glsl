@@ -4,16 +4,16 @@
 PER_CHANNEL(weight)
 PER_CHANNEL(bias)
 
-struct Affine { Pack weight, bias; };
+struct Line { Pack weight, bias; };
 
-Affine affine_for(Segment s, uint index, uint width) {
-    return Affine(WEIGHT_TYPE != ABSENT ? weight_for(s, index, width) : splat(1),
-                  BIAS_TYPE != ABSENT ? bias_for(s, index, width) : splat(0));
+Line line_for(Segment s, uint index, uint width) {
+    return Line(WEIGHT_TYPE != ABSENT ? weight_for(s, index, width) : splat(1),
+                BIAS_TYPE != ABSENT ? bias_for(s, index, width) : splat(0));
 }
 
-// Scales, shifts, activates and stores centred data.
-void finish(uint index, Pack d, Pack scale, Affine affine, uint width) {
-    d = times(d, times(scale, affine.weight));
-    if (BIAS_TYPE != ABSENT) d += affine.bias;
-    store_y(index, activate(d), width);
+// Scales, shifts and activates centred data.
+Pack finished(Pack d, Pack scale, Line line) {
+    d = times(d, times(scale, line.weight));
+    if (BIAS_TYPE != ABSENT) d += line.bias;
+    return activate(d);
 }

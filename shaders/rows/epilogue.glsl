@@ -3,9 +3,18 @@
 
 #include "rows/affine.glsl"
 #include "common/sum.glsl"
+#include "common/gate.glsl"
+
+struct Affine { Line line; Pack gate; };
+
+Affine affine_for(Segment s, uint index, uint width) { return Affine(line_for(s, index, width), gate_for(index, width)); }
 
 // `by` is the mean and the scale.
 void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {
+#ifdef SERIAL
+    affine.gate = gate_for(index, width);  // there, one Affine serves many packs
+#endif
     KEEP_SUM(index, value, width);
-    finish(index, CENTRED ? centred(value, splat(by.x)) : value, splat(by.y), affine, width);
+    Pack y = finished(CENTRED ? centred(value, splat(by.x)) : value, splat(by.y), affine.line);
+    store_y(index, gated(y, affine.gate), width);
 }

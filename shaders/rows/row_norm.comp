@@ -4,7 +4,7 @@
 // several teams hold the same row, and each writes one segment of it.
 #include "common/start.glsl"
 
-layout(push_constant) uniform Push { ROW_PUSH CHANNEL_PUSH INPUT_PUSH AFFINE_PUSH uint sum_at; } p;
+layout(push_constant) uniform Push { ROW_PUSH CHANNEL_PUSH INPUT_PUSH AFFINE_PUSH uint sum_at, gate_at; } p;
 
 #include "rows/traversal.glsl"
 #include "rows/channels.glsl"

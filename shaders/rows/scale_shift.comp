@@ -25,10 +25,10 @@ INPUT(var, SLOT(2, 3), VAR_TYPE, restrict readonly)
 PER_CHANNEL(mean)
 PER_CHANNEL(var)
 
-struct Channel { Pack mean, scale; Affine affine; };
+struct Channel { Pack mean, scale; Line line; };
 
 Channel channel_for(Segment s, uint index, uint width) {
-    Channel c = Channel(splat(0), splat(1), affine_for(s, index, width));
+    Channel c = Channel(splat(0), splat(1), line_for(s, index, width));
     if (MEAN_TYPE != ABSENT) c.mean = mean_for(s, index, width);
     if (VAR_TYPE != ABSENT) {
         Pack variance = var_for(s, index, width);
@@ -39,7 +39,7 @@ Channel channel_for(Segment s, uint index, uint width) {
 
 void apply(uint index, Channel c, uint width) {
     Pack value = load_x(index, width);
-    finish(index, MEAN_TYPE != ABSENT ? centred(value, c.mean) : value, c.scale, c.affine, width);
+    store_y(index, finished(MEAN_TYPE != ABSENT ? centred(value, c.mean) : value, c.scale, c.line), width);
 }
 
 void main() {

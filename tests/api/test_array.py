@@ -1,6 +1,5 @@
 """Arrays on the device, and their views as input and as `out`."""
 
-import copy
 import gc
 import pickle
 
@@ -162,12 +161,7 @@ INDICES = "an Array takes integers, slices, None and ... as indices; got"
             TypeError,
             "an Array has no truth value; test its .numpy(), its .size or `is None`",
         ),
-        (
-            pickle.dumps,
-            TypeError,
-            "an Array cannot be pickled or copied this way; use its .numpy()",
-        ),
-        (copy.copy, TypeError, "an Array cannot be pickled or copied this way; use its .numpy()"),
+        (pickle.dumps, TypeError, "an Array cannot be pickled; use its .numpy()"),
     ],
 )
 def test_mistakes(mistake, kind, message):

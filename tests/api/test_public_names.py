@@ -24,7 +24,7 @@ def test_a_package_shows_only_what_it_lists(name):
     assert public([*vars(package), *modules]) == {*package.__all__, *unlisted}
 
 
-@pytest.mark.parametrize("name", ["group_norm", "moments", "DeviceInfo", "asarray"])
+@pytest.mark.parametrize("name", ["group_norm", "moments", "DeviceInfo", "asarray", "capture"])
 def test_tools_can_read_the_source_and_the_types(name):
     public = getattr(vknorm, name)
     assert name in inspect.getsource(public) and typing.get_type_hints(public)

@@ -37,6 +37,13 @@ def test_the_standard_workloads_are_twenty_in_two_dtypes():
     )
 
 
+def test_a_second_tensor_counts_among_the_bytes_of_the_copy(monkeypatch, device):
+    copied = []
+    monkeypatch.setattr(timing, "_yardstick", lambda x, *_: copied.append(x.size) or x.copy())
+    assert measure(Workload("", "gated_rms_norm", (4, 64)), device).status == "ok"
+    assert set(copied) == {4 * 64 * 3 // 2}
+
+
 def test_a_shape_of_ones_own_is_timed_and_stored(device):
     status, out, err = bench(*SMALL, "--layout", "nhwc", "--json", "t.json")
     assert (status, err) == (0, "")

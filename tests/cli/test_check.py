@@ -13,7 +13,7 @@ from edited_shaders import break_last_line, copy_shaders, edit
 import vknorm
 from vknorm._cli import check
 from vknorm._shaders.library import library
-from vknorm.testing import cases
+from vknorm.testing._selection import select
 
 SAMPLE = Path(__file__).with_name("check_report_v1.json")
 ONE = "coefficients-float32-37x8-offset-default"
@@ -64,8 +64,9 @@ def test_the_report_has_the_fields_of_version_1(device):
 
 
 def test_list():
-    assert vknorm_command("check --list") == (0, "".join(f"{c}\n" for c in cases()), "")
-    assert vknorm_command("check --list --quick").out.split() == list(map(str, cases(quick=True)))
+    for flag in "", "--quick":
+        names = "".join(f"{case.name}\n" for case in select([], bool(flag))[0])
+        assert vknorm_command(f"check --list {flag}") == (0, names, "")
     assert ONE in vknorm_command("check --list coefficients.lean --profile minimum").out.split()
 
 
@@ -105,8 +106,8 @@ def test_a_faulty_subgroup_shader_is_not_hidden_by_the_fallback():
     source = copy_shaders(Path("copy"), "row_norm shared|subgroup full\n")
     edit(
         source / "common" / "team.glsl",
-        "value += subgroupShuffleXor",
-        "value -= subgroupShuffleXor",
+        "value, subgroupShuffleXor",
+        "value, -subgroupShuffleXor",
     )
     status, out, _ = vknorm_command(
         "check --shaders copy group_norm-float32-3x6x11x13-ramp-one_pass"

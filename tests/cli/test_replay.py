@@ -45,6 +45,8 @@ CALLS = {
     "local_response_norm": ("--shape 1,9,5,5 --size 4 --alpha 2 --in-place", dict(size=4, alpha=2)),
     "normalize": ("--shape 5,33 --p 1 --out-dtype float16", dict(p=1)),
     "scale_shift": ("--shape 2,3,8 --scale 2,3 --shift 3", {}),
+    "softmax": ("--shape 2,3,9 --scale 0.5 --mask 2,1,9 --mask-dtype bool", dict(scale=0.5)),
+    "log_softmax": ("--shape 2,9000 --dtype float16", {}),
     "moments": ("--shape 3,4,50 --axes 0,2", dict(axes=(0, 2))),
     "coefficients": ("--shape 2,3 --var 2,3 --weight 6 --bias 6", {}),
 }
@@ -82,6 +84,7 @@ def replay(program):
         name = buffer["name"]
         if buffer["role"] != "output":
             values = rng.uniform(-2 if name in ("x", "residual") else 0.5, 1.5, buffer["shape"])
+            values = values > 0.8 if buffer["dtype"] == "bool" else values
             inputs[name] = values.astype(numpy_dtype(buffer["dtype"]))
             inputs[name].tofile(f"{name}.in")
             words += ["-i", name, f"{name}.in"]

@@ -10,6 +10,7 @@ import numpy as np
 import vknorm
 from vknorm._core.view import dense
 from vknorm._execution.binding import Host, prepare
+from vknorm._ops.arithmetic import ARITHMETIC
 from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.plan import Plan
 
@@ -61,6 +62,8 @@ def plans(target, most=math.inf) -> Iterator[tuple[str, Plan]]:
         text = f"{operation} {x.dtype}{x.shape} strides {x.strides} {others} {sorted(kwargs)}"
         if math.prod(x.shape) <= most:
             yield text, plan(target, operation, *args, **kwargs)
+    a, b = dense("float16", (64, 1, 999)), dense("float16", (77, 1))
+    yield "a ** b", prepare(ARITHMETIC, [a, b], ["RAISE", 0, False], target, 1 << 40).plan
 
 
 def pipelines(target, most=math.inf) -> dict[tuple[str, tuple[int, ...]], str]:
@@ -100,6 +103,11 @@ def _calls(target):
         yield "layer_norm", (x, shape[1], row, row), {}
         yield "layer_norm", (x, shape[1], row, row), {**fused, "activation": "gelu"}
         yield "rms_norm", (x, shape[1], row), {}
+        yield "rms_norm", (x, shape[1], row), {"gate": x}
+        yield "softmax", (x,), {"mask": tensor(shape[1:], "bool")}
+        yield "log_softmax", (x,), {"mask": x}
+    for height in 5, 150:
+        yield "softmax", (tensor((2, height, 64, 64)), 1), {}
     yield "instance_norm", (dense("uint8", (1, 3, 224, 224)),), {}
     statistics, channel = tensor((2, 32)), tensor((320,))
     yield "coefficients", (statistics, statistics, channel, channel), {}

@@ -5,6 +5,7 @@ import math
 
 from vknorm._shaders import spirv
 from vknorm._shaders.library import library
+from vknorm._shaders.specialization import freeze
 
 # From the SPIR-V specification
 _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY, _STRUCT, _POINTER = 20, 21, 22, 23, 28, 30, 32
@@ -16,7 +17,7 @@ _WORKGROUP_STORAGE, _BUILT_IN, _WORKGROUP_SIZE = 4, 11, 25
 def declared(name, words):
     """Return a pipeline's workgroup size, and its bytes of shared memory with std430's padding."""
     values, layouts, pointees, shared = {}, {}, {}, 0  # a layout is (size, alignment)
-    module = spirv.freeze(library()[name].code, words)
+    module = freeze(library()[name].code, dict(enumerate(words)))
     for opcode, args in spirv.parse(module)[0]:
         if opcode == _DECORATE and list(args[1:]) == [_BUILT_IN, _WORKGROUP_SIZE]:
             size_id = args[0]

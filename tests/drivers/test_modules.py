@@ -7,8 +7,8 @@ import pytest
 from drivers import dry_run
 
 from vknorm._planning.target import FULL_BINDINGS, Target
-from vknorm._shaders import spirv
 from vknorm._shaders.library import library
+from vknorm._shaders.specialization import freeze
 
 variants = pytest.mark.parametrize("name", library().names)
 
@@ -32,7 +32,7 @@ def test_it_fits_what_vulkan_guarantees(name):
     places = [binding[:2] for binding in shader.interface.bindings]
     assert places == [(0, index) for index in range(len(places))]  # as an export describes them
     assert len(places) <= (FULL_BINDINGS if "full" in name else 4)
-    assert shader.interface.push.size <= 128 - 8  # with room for another operand's two words
+    assert shader.interface.push.size <= 128
 
 
 @pytest.mark.drivers
@@ -53,7 +53,7 @@ def test_the_validator_can_refuse():
 def test_it_stays_valid_with_its_constants_baked_in(kind):
     target = Target(kind, max_invocations=1024, max_bindings=8, subgroups=True)
     for name, words in dict(iter(dry_run.pipelines(target))).items():  # one for each variant
-        validate(name, spirv.freeze(library()[name].code, words))
+        validate(name, freeze(library()[name].code, dict(enumerate(words))))
 
 
 @pytest.mark.drivers

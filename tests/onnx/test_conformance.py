@@ -18,6 +18,8 @@ SOURCES = {
     "GroupNormalization": ("groupnormalization", 2),
     "InstanceNormalization": ("instance_normalization", 3),
     "LayerNormalization": ("layernormalization", 19),
+    "LogSoftmax": ("logsoftmax", 7),
+    "Softmax": ("softmax", 7),
     "LpNormalization": ("lpnormalization", 7),
     "LRN": ("lrn", 3),
     "MeanVarianceNormalization": ("meanvariancenormalization", 3),
@@ -54,10 +56,10 @@ def through_new_ops(model, inputs):
     return by_evaluator(model, {i.name: a for i, a in zip(model.graph.input, inputs, strict=True)})
 
 
-def test_all_sixty_were_found():
+def test_all_were_found():
     found = collections.Counter(case.model.graph.node[0].op_type for case in CASES)
     known = collections.Counter({name: count for name, (_, count) in SOURCES.items()})
-    assert known.total() == 60
+    assert known.total() == 74
     assert found == known if onnx.__version__.startswith("1.24.") else found >= known
 
 

@@ -293,3 +293,12 @@ def test_an_unknown_activation_is_refused(run):
     one = node("GroupNorm", "x,gamma,gamma", groups=2, activation=2)
     with raises(ValueError, "GroupNorm node: activation must be 0 for none or 1 for SiLU; got 2"):
         run(one, {"x": X, **values("gamma", 6)})
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("attributes", [{}, {"axis": 0}, {"axis": -2}])
+def test_softmax_takes_all_the_later_axes_before_opset_13(name, opset, attributes):
+    feeds = {"x": normal((2, 3, 4, 5))}
+    proto = model([node(name, "x", **attributes)], feeds, opset=opset)
+    assert_close(by_backend(proto, feeds), by_onnxruntime(proto, feeds))

@@ -1,4 +1,4 @@
-"""The recipes of docs/fusions.md against the same lines in PyTorch, and what they cost."""
+"""The fusions in each dtype and plan against the same lines in PyTorch, and what they cost."""
 
 import numpy as np
 import pytest

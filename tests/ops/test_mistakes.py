@@ -13,6 +13,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 SHAPE = (2, 6, 5, 4)
 ones = np.ones
+KNOWN_DTYPES = (
+    "dtype must be one of float32, float16, bfloat16, bool, int8, uint8, int16, uint16, int32, "
+    "uint32, int64; got"
+)
 NOT_NEGATIVE = "must be a finite number that is not negative; got"
 PER_CHANNEL = (
     "must have shape (6,) or (2, 6) or (2, 6, 1, 1) for x of shape (2, 6, 5, 4) "
@@ -307,8 +311,8 @@ FITS = (
         ("coefficients", (*ones((2, 2, 3)), ones((3, 6))), f"weight {FITS} (3, 6)"),
         ("coefficients", (*ones((2, 2, 3)), ones(6), ones(3)), f"bias {FITS} (3,)"),
         ("coefficients", (ones(3), ones(3), None, None, -1), f"eps {NOT_NEGATIVE} -1"),
-        ("asarray", ([1], "float64"), "dtype must be float32, float16 or bfloat16; got float64"),
-        ("empty", (3, "half32"), "dtype must be float32, float16 or bfloat16; got 'half32'"),
+        ("asarray", ([1], "float64"), f"{KNOWN_DTYPES} float64"),
+        ("empty", (3, "half32"), f"{KNOWN_DTYPES} 'half32'"),
         ("empty", ((2, -1),), "each of shape must be an integer of at least 0; got -1"),
     ],
 )

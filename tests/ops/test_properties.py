@@ -12,6 +12,7 @@ from support import (
     FUSING,
     PLANS,
     SHAPED,
+    SOFTMAXES,
     assert_same_bits,
     checked,
     normal,
@@ -81,6 +82,10 @@ def draw_arguments(draw, name, shape):
             arguments |= {"scale": values(1, optional=False), "shift": values(0)}
         case "normalize":
             arguments = {"p": draw(st.sampled_from([1, 2])), "axis": axis}
+        case "softmax" | "log_softmax":
+            keep = normal(broadcasting(), seed=5) > -1
+            mask = draw(st.sampled_from([None, keep, array(broadcasting(), deviation=3)]))
+            return {"axis": axis, "scale": draw(st.sampled_from([1, -0.3])), "mask": mask}
         case "moments":
             axes = draw(st.sets(st.integers(0, len(shape) - 1)))
             return {"axes": tuple(axes), "keepdims": draw(st.booleans())}
@@ -96,6 +101,8 @@ def draw_arguments(draw, name, shape):
         arguments["weight"] = values(1)
         if name != "rms_norm":
             arguments["bias"] = values(0)
+        elif draw(st.booleans()):
+            arguments["gate"] = array(shape, deviation=1)
     if name in FUSING:
         arguments["pre_bias"] = values(0)
         if draw(st.booleans()):
@@ -103,7 +110,7 @@ def draw_arguments(draw, name, shape):
     return arguments | {"activation": draw(st.none() | st.sampled_from(ACTIVATIONS))}
 
 
-@table(name=[*SHAPED, "moments"])
+@table(name=[*SHAPED, *SOFTMAXES, "moments"])
 @settings(
     max_examples=100 if EXHAUSTIVE else 12,
     derandomize=True,

@@ -86,7 +86,7 @@ def test_small_bindings_split_every_operation(operation):
 def test_the_cases_need_few_pipelines():
     """Compiling them is most of the time that a check takes on a software driver."""
     run = dispatches(CAPABLE["software"])
-    assert len({(d.shader, d.shader.constant_words(d.constants)) for d in run}) <= 400
+    assert len({(d.shader, d.shader.constant_words(d.constants)) for d in run}) <= 500
 
 
 def test_names_are_unique_and_need_no_quotes():

@@ -12,10 +12,13 @@ Times = dict[str, float | str]
 
 
 def wall_microseconds(
-    call: Callable[[], object], best: bool = False, seconds: float = 0.3
+    call: Callable[[], object], best: bool = False, seconds: float = 0.3, warm_up: float = 0
 ) -> float:
     """The median, or the best, of at least three calls after a first one."""
     call()
+    start = time.perf_counter()
+    while time.perf_counter() - start < warm_up:
+        call()
     times: list[float] = []
     while len(times) < 3 or (sum(times) < seconds and len(times) < 50):
         start = time.perf_counter()

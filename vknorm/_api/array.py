@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,17 +13,45 @@ from numpy.typing import DTypeLike, NDArray
 
 from vknorm._api.device import Device
 from vknorm._core import arguments as check
-from vknorm._core.host import numpy_dtype
+from vknorm._core.host import numpy_dtype, requested_dtype
 from vknorm._core.view import Shape, View
-from vknorm._execution.calls import copy, to_host
+from vknorm._execution import elementwise
+from vknorm._execution.calls import copy, recording, to_host
 from vknorm._execution.engine import Resident
+
+
+def _operand(value: object) -> Resident | float | None:
+    """None for what is left to NumPy. Inside `capture`, NumPy could not read the Array."""
+    if isinstance(value, Array):
+        return value._resident
+    if isinstance(value, np.generic):
+        value = value.item() if recording() else None
+    return value if isinstance(value, int | float) else None
+
+
+def _operators(name: str) -> tuple[Callable[[Array, Any], Any], ...]:
+    """The plain, the reflected and the in-place form."""
+
+    def plain(self: Array, other: Any, last: bool = False) -> Any:
+        if (operand := _operand(other)) is None:
+            return NotImplemented
+        return wrap(elementwise.compute(name, self._resident, operand, last))
+
+    def in_place(self: Array, other: Any) -> Any:
+        if (operand := _operand(other)) is None:
+            return NotImplemented
+        elementwise.update(name, self._resident, operand)
+        return self
+
+    return lambda a, b: plain(a, b), lambda a, b: plain(a, b, True), in_place
 
 
 class Array:
     """An array on a device. Operations on it are queued, and nothing waits until it is read.
 
     Make one with `vknorm.asarray` or `vknorm.empty`. `reshape`, `transpose` and basic slices give
-    views of the same memory, which serve as input and as `out`.
+    views of the same memory, which serve as input and as `out`. Arithmetic with another Array or a
+    number follows NumPy, and stays on the device.
 
     Examples
     --------
@@ -31,6 +59,8 @@ class Array:
     >>> a = vknorm.asarray([[1, 2, 3], [4, 5, 6]])
     >>> a.T[1:, 0].numpy()
     array([2., 3.], dtype=float32)
+    >>> float((1 + a**2)[0, 2])
+    10.0
     """
 
     __slots__ = ("__weakref__", "_resident")
@@ -88,7 +118,7 @@ class Array:
             raise ValueError(f"cannot reshape an Array of shape {self.shape} into {wanted}")
         if view := self._view.reshape(new):
             return self._viewed(view)
-        return wrap(copy(self._resident, order=tuple(range(self.ndim)))).reshape(new)
+        return self.copy().reshape(new)
 
     def transpose(self, *axes: int | Shape | list[int]) -> Array:
         """Return a view with the axes in that order; by default, reversed."""
@@ -119,6 +149,54 @@ class Array:
             parts.append(part)
         return self._viewed(self._view.select(tuple(parts)))
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elementwise.assign(self[key]._resident, *unwrapped([value]))
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
+        """Convert it on the device, keeping its memory order."""
+        name = requested_dtype(dtype)
+        return self._converted(name) if copy or name != self._view.dtype else self
+
+    def copy(self) -> Array:
+        """Return a copy in C order."""
+        return wrap(copy(self._resident, order=tuple(range(self.ndim))))
+
+    def __copy__(self) -> Array:
+        return self._converted(self._view.dtype)
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.__copy__()
+
+    __add__, __radd__, __iadd__ = _operators("ADD")
+    __sub__, __rsub__, __isub__ = _operators("SUBTRACT")
+    __mul__, __rmul__, __imul__ = _operators("MULTIPLY")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("DIVIDE")
+    __pow__, __rpow__, __ipow__ = _operators("RAISE")
+
+    def __neg__(self) -> Array:
+        return wrap(elementwise.compute("NEGATE", self._resident))
+
+    def __abs__(self) -> Array:
+        return wrap(elementwise.compute("MAGNITUDE", self._resident))
+
+    @property
+    def __array_priority__(self) -> float:
+        """Inside `capture`, NumPy's scalars give way to an Array. Its arrays, at 0, never do."""
+        return -1.0 if recording() else -math.inf
+
+    def __eq__(self, other: object) -> Any:
+        return self.numpy() == other if isinstance(other, numbers.Number) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other if isinstance(other, numbers.Number) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __float__(self) -> float:
+        if self.size != 1:
+            raise TypeError(f"only an Array of one element is a number; got shape {self.shape}")
+        return float(self.numpy().item())
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an Array with no axes has no length")
@@ -132,11 +210,14 @@ class Array:
         return f"<vknorm.Array {self._view.dtype} {self.shape} on {name}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("an Array cannot be pickled or copied this way; use its .numpy()")
+        raise TypeError("an Array cannot be pickled; use its .numpy()")
 
     @property
     def _view(self) -> View:
         return self._resident.view
+
+    def _converted(self, dtype: str) -> Array:
+        return wrap(copy(self._resident, dtype))
 
     def _viewed(self, view: View) -> Array:
         return wrap(Resident(self._resident.storage, view))

@@ -4,12 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from vknorm._api.array import Array, unwrapped, wrap
-from vknorm._api.device import DeviceLike, engine_of, picks, resolve
+from vknorm._api.device import DeviceLike, picks
+from vknorm._api.operations import engine_for
 from vknorm._core import arguments as check
 from vknorm._core.host import check_fits, host_array, numpy_dtype, requested_dtype
 from vknorm._core.view import Shape, dense
 from vknorm._execution.binding import check_size, host_signature, host_view
 from vknorm._execution.calls import copy, recording
+from vknorm._execution.elementwise import clear
 from vknorm._execution.engine import Resident
 from vknorm._execution.transfers import allocate, upload
 
@@ -46,7 +48,7 @@ def asarray(
     view = host_view("a", host_signature(host))
     view = view._replace(dtype=stored or view.dtype)
     check_fits("a", host, numpy_dtype(view.dtype))
-    array = upload(engine_of(resolve(device)), "a", host, view)
+    array = upload(engine_for((), device), "a", host, view)
     # Each replay of a graph starts from the frozen values.
     return wrap(copy(array) if recording() else array)
 
@@ -61,8 +63,22 @@ def empty(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike 
     (12, 4)
     """
     view = dense(requested_dtype(dtype), check.integers("shape", shape, least=0))
-    engine = engine_of(resolve(device))
+    engine = engine_for((), device)
     check_size("the array", view, engine.max_bytes)
     if record := recording():
         return wrap(record.stand_in(engine, view))
     return wrap(Resident(allocate(engine, view.buffer_bytes), view))
+
+
+def zeros(shape: int | Shape, dtype: DTypeLike = np.float32, device: DeviceLike = None) -> Array:
+    """Make an Array of zeros in C order. In a graph, each replay starts from zeros.
+
+    Examples
+    --------
+    >>> import vknorm
+    >>> vknorm.zeros(2).numpy()
+    array([0., 0.], dtype=float32)
+    """
+    array = empty(shape, dtype, device)
+    clear(*unwrapped([array]))
+    return array

@@ -19,8 +19,6 @@ from vknorm._planning.target import LIMITS, Target
 from vknorm._runtime import loader
 from vknorm._runtime.hardware import KINDS, Hardware, all_hardware
 
-DeviceLike: TypeAlias = "Device | int | str | None"
-
 _BEST_FIRST = ("discrete", "integrated", "virtual", "other", "cpu")
 _AMD = 0x1002
 # Where the driver does not count its cores: a small device of each kind.
@@ -228,6 +226,9 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<vknorm.Device {self._engine.hardware.index}: {self._engine.hardware.name}>"
+
+
+DeviceLike: TypeAlias = Device | int | str | None
 
 
 def open_device(hardware: Hardware, target: Target, staged: bool = False) -> Device:

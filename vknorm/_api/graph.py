@@ -125,13 +125,16 @@ def _stand_ins(record: Recording, arrays: Sequence[Any], device: DeviceLike) -> 
         name = f"array {index}"
         if value is None:
             raise TypeError(f"{name} must be an array; got None")
+        floated = False
         if type(value) is Resident:
             engine, view = engine_of(value.storage.device), value.view
         else:
             engine = engine_of(home or resolve(device))
-            view = host_view(name, host_signature(host_array(name, value)))
+            host = host_signature(host_array(name, value))
+            view, floated = host_view(name, host), host.dtype.kind in "biu"
             check_size(name, view, engine.max_bytes)
         stand_in = record.stand_in(engine, dense(view.dtype, view.shape, view.order))
+        record.floated.update([stand_in.storage] * floated)
         inputs.append(record.note(name, stand_in))
     return inputs
 

@@ -8,6 +8,7 @@ from vknorm._api.device import DeviceLike, engine_of, resolve, select, target_of
 from vknorm._api.kernel import shader_of
 from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
+from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
 from vknorm._planning.builder import QUAD, round_up

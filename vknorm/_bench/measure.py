@@ -7,7 +7,7 @@ import numpy as np
 
 import vknorm
 from vknorm._api.internal import check_size, rotation, timed
-from vknorm._bench.workloads import Arguments, Workload
+from vknorm._bench.workloads import ARITHMETIC, TENSORS, Arguments, Workload
 from vknorm._core.view import dense
 from vknorm.testing import assert_accurate
 
@@ -28,36 +28,51 @@ class Row:
 
     @property
     def gigabytes_per_second(self) -> float:
-        """Counting one read and one write of the tensor."""
-        return 2 * self.workload.nbytes / self.microseconds / 1e3
+        """Counting one read of each input tensor, and one write."""
+        return (
+            (3 if self.workload.op in ("add", "gated_rms_norm") else 2)
+            * self.workload.nbytes
+            / self.microseconds
+            / 1e3
+        )
 
 
 def on_device(arguments: Arguments, device: vknorm.Device) -> Arguments:
     return {
-        name: vknorm.asarray(value, device=device) if isinstance(value, np.ndarray) else value
-        for name, value in arguments.items()
+        name: vknorm.asarray(a, a.dtype, device) if isinstance(a, np.ndarray) else a
+        for name, a in arguments.items()
     }
 
 
 def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = None) -> Row:
     """`host` is the workload's arguments, if they are at hand."""
-    function = getattr(vknorm, workload.function)
     try:
         check_size(
             "x", dense(workload.dtype, workload.shape), device.info.limits["max_tensor_bytes"]
         )
         host = host or workload.arguments()
         arguments = on_device(host, device)
-        pairs = rotation([arguments.pop("x")] * 2)
+        tensors = {name: arguments.pop(name) for name in TENSORS if name in arguments}
+        x = tensors["x"]
+        # The first array is what is copied. A second input adds half to the bytes that move.
+        first = (
+            [vknorm.asarray(np.resize(host["x"], x.size * 3 // 2), device=device)]
+            if len(tensors) > 1
+            else []
+        )
+        sets = rotation([*first, *tensors.values(), x])
 
-        def operation(x: vknorm.Array, out: vknorm.Array) -> Any:
-            return function(x, out=out, **arguments)
+        def operation(*arrays: vknorm.Array) -> Any:
+            *inputs, out = arrays[len(first) :]
+            given = dict(zip(tensors, inputs, strict=True))
+            if workload.op in ARITHMETIC:
+                return ARITHMETIC[workload.op](**given)
+            return getattr(vknorm, workload.function)(**given, out=out, **arguments)
 
-        x, out = pairs[0]
-        vknorm.scale_shift(x, np.full(x.shape[-1], np.nan), channel_axis=-1, out=out)
-        if reason := _fault(workload, host, operation(x, out).numpy()):
+        sets[0][-1][...] = np.nan
+        if reason := _fault(workload, host, operation(*sets[0]).numpy()):
             return Row(workload, "failed", reason)
-        timing = timed(operation, pairs)
+        timing = timed(operation, sets)
         return Row(workload, "ok", "", timing.microseconds, timing.copy_microseconds)
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
@@ -69,7 +84,12 @@ def _fault(workload: Workload, arguments: Arguments, y: Any) -> str:
         return "some elements are NaN, or were not written"
     try:
         for result, part in workload.parts(arguments, y):
-            assert_accurate(result, workload.function, **part)
+            if workload.op in ARITHMETIC:
+                exact = ARITHMETIC[workload.op](**{n: a.astype("f8") for n, a in part.items()})
+                unit = {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}[workload.dtype]
+                np.testing.assert_allclose(result.astype("f8"), exact, unit, 2**-24)
+            else:
+                assert_accurate(result, workload.function, **part)
     except AssertionError as error:
-        return str(error)
+        return " ".join(str(error).split())
     return ""

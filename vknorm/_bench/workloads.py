@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -20,7 +20,20 @@ FUNCTIONS = {
     "rms_norm": "rms_norm",
     "batch_norm": "batch_norm",
     "lrn": "local_response_norm",
+    "softmax": "softmax",
+    "masked_softmax": "softmax",
+    "log_softmax": "log_softmax",
+    "gated_rms_norm": "rms_norm",
+    "add": "add",
+    "multiply": "multiply",
 }
+# An Array's operators, which have no function: the first has two tensors, the second a number.
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": lambda x, other: x + other,
+    "multiply": lambda x: x * 1.5,
+}
+# The arguments that are as large as x, and count among the bytes of the copy.
+TENSORS = ("x", "gate", "other")
 LRN_SIZE = 5
 
 # The float64 reference takes seconds beyond this, so larger results are checked in parts.
@@ -52,7 +65,7 @@ class Workload:
 
     @property
     def trailing(self) -> bool:
-        return self.op in ("layer_norm", "rms_norm")
+        return self.function in ("layer_norm", "rms_norm", "softmax", "log_softmax", *ARITHMETIC)
 
     def arguments(self) -> Arguments:
         """Make the call's keyword arguments. NHWC data is a channels-first view of such memory."""
@@ -69,12 +82,22 @@ class Workload:
             x = np.moveaxis(normal((batch, *plane, channels), 0.5, 2), -1, 1)
         else:
             x = normal(self.shape, 0.5, 2)
-        arguments: Arguments = {"x": x, "activation": self.activation}
+        arguments: Arguments = {"x": x}
+        if self.op in ("add", "gated_rms_norm"):
+            arguments["other" if self.op == "add" else "gate"] = normal(self.shape, 0, 1)
+        if self.op == "masked_softmax":  # each sample has its own length
+            lengths = random.integers(1, x.shape[-1] + 1, (len(x), *[1] * (x.ndim - 1)))
+            arguments |= {"mask": np.arange(x.shape[-1]) < lengths, "scale": 0.125}
+        if self.function in ("softmax", "log_softmax", *ARITHMETIC):
+            if self.activation:
+                raise ValueError(f"{self.op} takes no activation")
+            return arguments
+        arguments["activation"] = self.activation
         if self.op == "lrn":
             return arguments | {"size": LRN_SIZE}
         channels = self.shape[-1 if self.trailing else 1]
         arguments["weight"] = normal(channels, 1, 0.1)
-        if self.op != "rms_norm":
+        if self.function != "rms_norm":
             arguments["bias"] = normal(channels, 0, 0.1)
         if self.trailing:
             arguments["normalized_shape"] = channels
@@ -99,8 +122,9 @@ class Workload:
             if self.trailing:
                 count = max(_CHECKED_WHOLE // 4 // x.shape[-1], 1)
                 rows = slice(-count, None) if end else slice(count)
-                part["x"], result = (a.reshape(-1, x.shape[-1])[rows] for a in (x, y))
-                yield result, part
+                for name in part.keys() & {*TENSORS, "mask"}:
+                    part[name] = np.broadcast_to(part[name], x.shape).reshape(-1, x.shape[-1])[rows]
+                yield y.reshape(-1, x.shape[-1])[rows], part
                 continue
             channels = slice(None)
             if self.op in ("group_norm", "instance_norm") and x[0].size > _CHECKED_WHOLE // 2:
@@ -114,8 +138,10 @@ class Workload:
             yield y[end, None, channels], part
 
 
-def standard_workloads(dtypes: tuple[str, ...] = ("float32", "float16")) -> list[Workload]:
-    table = resources.files(__package__).joinpath("workloads.csv").read_text().splitlines()
+def standard_workloads(
+    dtypes: tuple[str, ...] = ("float32", "float16"), file: str = "workloads.csv"
+) -> list[Workload]:
+    table = resources.files(__package__).joinpath(file).read_text().splitlines()
     return [
         Workload(
             row["name"],
@@ -130,3 +156,8 @@ def standard_workloads(dtypes: tuple[str, ...] = ("float32", "float16")) -> list
         for row in csv.DictReader(table)
         for dtype in dtypes
     ]
+
+
+def further_workloads(dtypes: tuple[str, ...] = ("float32", "float16")) -> list[Workload]:
+    """They stand apart, so that the mean of the standard ones can be compared across releases."""
+    return standard_workloads(dtypes, "further.csv")

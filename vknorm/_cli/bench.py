@@ -12,7 +12,7 @@ from typing import Any
 import vknorm
 from vknorm._bench import report
 from vknorm._bench.measure import measure
-from vknorm._bench.workloads import FUNCTIONS, Workload, standard_workloads
+from vknorm._bench.workloads import FUNCTIONS, Workload, further_workloads, standard_workloads
 from vknorm._core.files import replacing
 from vknorm._core.host import DTYPES
 
@@ -36,6 +36,9 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--filter", metavar="TEXT", help="only workloads whose name or operation has TEXT"
     )
+    parser.add_argument(
+        "--further", action="store_true", help="time softmax, arithmetic and the like instead"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
     own = parser.add_argument_group("a shape of your own")
     own.add_argument("--shape", help="channels first, whatever the layout, such as 2,320,64,64")
@@ -52,15 +55,18 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
             value is not None for value in (args.op, args.layout, args.num_groups, args.activation)
         ):
             raise ValueError("--op, --layout, --num-groups and --activation go with --shape")
-        text, standard = (args.filter or "").lower(), standard_workloads(dtypes)
-        if chosen := [w for w in standard if any(text in s for s in (w.name, w.op, w.function))]:
-            return chosen
-        names = ", ".join(dict.fromkeys(workload.name for workload in standard))
+        text = (args.filter or "").lower()
+        tables = [standard_workloads(dtypes), further_workloads(dtypes)][args.further :]
+        for table in tables:
+            if chosen := [w for w in table if any(text in s for s in (w.name, w.op, w.function))]:
+                return chosen
+        names = ", ".join(dict.fromkeys(w.name for table in tables for w in table))
         raise ValueError(f"--filter {args.filter} matches no workload; they are {names}")
 
-    if args.filter:
+    if args.filter or args.further:
+        flag = "--filter" if args.filter else "--further"
         raise ValueError(
-            "--filter chooses among the standard workloads, so it cannot go with --shape"
+            f"{flag} chooses among the standard workloads, so it cannot go with --shape"
         )
     if not re.fullmatch(r"[1-9]\d*([,x] ?[1-9]\d*)+", args.shape):
         raise ValueError(

@@ -17,6 +17,8 @@ _EXAMPLES = (
     "rms_norm -o exported --shape 1,2048 --normalized-shape 2048 --residual 1,2048 --sum-in-place",
     "normalize -o exported --shape 16,384",
     "local_response_norm -o exported --shape 1,96,55,55 --size 5",
+    "softmax -o exported --shape 1,12,77,77 --scale 0.125 --mask 1,1,1,77 --mask-dtype bool",
+    "log_softmax -o exported --shape 1,50257",
     "moments -o exported --shape 1,64,56,56 --axes 2,3",
     "batch_norm -o exported --shape 1,64,56,56 --mean 64 --var 64 --activation relu",
     "coefficients -o exported --shape 1,32 --var 1,32 --weight 128",
@@ -60,7 +62,8 @@ def add_parser(subparsers: Any) -> None:
         title = "further inputs, each by its shape"
         flags.add_arguments(parser, operation, DTYPES, title, type=_shape, metavar="SHAPE")
         for name in others:
-            flags.add_dtype(parser, f"{name}_dtype", DTYPES, "default: --dtype", metavar="DTYPE")
+            dtypes = (*DTYPES, "bool") if name in operation.masks else DTYPES
+            flags.add_dtype(parser, f"{name}_dtype", dtypes, "default: --dtype", metavar="DTYPE")
 
 
 def _shape(text: str) -> Shape:

@@ -13,6 +13,8 @@ _HINTS = {
     "clip,LOW,HIGH",
     "axes": "such as 2,3, or none for all",
     "channel_axis": "1 for NCHW, -1 for NHWC",
+    "gate": "the result is multiplied by its activation; broadcasts to x",
+    "mask": "added to x * scale or, if boolean, keeps what is true; broadcasts to x",
     "keepdims": "keep the reduced axes, with length 1",
     "normalized_shape": "the lengths of the trailing axes, such as 768 or 16,16",
     "num_groups": "divides the number of channels",

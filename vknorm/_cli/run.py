@@ -23,6 +23,8 @@ _EXAMPLES = (
     "rms_norm x.npy -o y.npy --normalized-shape 8 --residual r.npy --sum-out r.npy",
     "normalize x.npy -o y.npy --p 1 --axis -1",
     "local_response_norm x.npy -o y.npy --size 5 --k 2",
+    "softmax x.npy -o y.npy --scale 0.125",
+    "log_softmax x.npy -o y.npy --axis 1",
     "moments x.npy -o mean.npy var.npy --axes 0,2,3",
     "batch_norm x.npy -o y.npy --mean mean.npy --var var.npy",
     "coefficients mean.npy -o scale.npy shift.npy --var var.npy --weight w.npy",

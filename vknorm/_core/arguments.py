@@ -67,7 +67,7 @@ def axes(name: str, value: Any, shape: tuple[int, ...], owner: str = "x") -> tup
     return found
 
 
-def activation(value: Any) -> tuple[str, float, float]:
+def activation(value: Any, argument: str = "activation") -> tuple[str, float, float]:
     """Return its name in shaders/codes.glsl, and its two arguments."""
     if value is None:
         return "IDENTITY", 0.0, 0.0
@@ -81,12 +81,12 @@ def activation(value: Any) -> tuple[str, float, float]:
         low, high = (_as_float(a) if _is_real(a) else math.nan for a in arguments)
         if not low <= high:
             raise ValueError(
-                "activation ('clip', low, high) needs two numbers, which may be infinite, "
+                f"{argument} ('clip', low, high) needs two numbers, which may be infinite, "
                 f"with low <= high; got {value!r}"
             )
         return "CLIP", low, high
     names = ", ".join(map(repr, _PLAIN_ACTIVATIONS))
     raise ValueError(
-        f"activation must be None, {names}, ('leaky_relu', slope) or ('clip', low, high); "
+        f"{argument} must be None, {names}, ('leaky_relu', slope) or ('clip', low, high); "
         f"got {value!r}"
     )

@@ -74,7 +74,7 @@ def prepare(
             continue
         if name in operation.writes and not is_floating(signature.dtype):
             raise ValueError(f"{name} must have a floating-point dtype; got {signature.dtype}")
-        view = host_view(name, signature, views.get("x"), name in operation.like_x)
+        view = host_view(name, signature, views.get("x"), operation)
         if waits and name in operation.reads and can_lend(signature, view):
             view = view._replace(offset=(signature.lead or 0) // view.itemsize)
             lent.add(name)
@@ -152,14 +152,21 @@ def host_signature(array: NDArray[Any]) -> Host:
     return tuple.__new__(Host, (array.dtype, array.shape, array.strides, lead))
 
 
-def host_view(name: str, host: Host, x: View | None = None, like_x: bool = False) -> View:
+def host_view(
+    name: str, host: Host, x: View | None = None, operation: Operation | None = None
+) -> View:
     """How a host array will lie on the device: densely, and beside x in C order or in x's."""
     order: Shape | None = None
     if x is None:
         order = memory_order(host.shape, host.strides)
-    elif like_x and (missing := len(x.shape) - len(host.shape)) >= 0:
+    elif (
+        operation and name in operation.like_x and (missing := len(x.shape) - len(host.shape)) >= 0
+    ):
         order = tuple(axis - missing for axis in x.order if axis >= missing)
-    return dense(stored_dtype(name, host.dtype), host.shape, order)
+    dtype = stored_dtype(name, host.dtype)
+    if operation and name in operation.masks and host.dtype.kind in "biu":
+        dtype = "bool" if host.dtype.kind == "b" else "int64"
+    return dense(dtype, host.shape, order)
 
 
 def can_lend(host: Host, view: View) -> bool:

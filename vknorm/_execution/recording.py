@@ -26,6 +26,7 @@ class Recording:
         self.engine: Engine | None = None  # of the first array, and so of the graph
         self.sizes: dict[object, int] = defaultdict(int)
         self.uses: dict[Storage, dict[View, bool]] = defaultdict(dict)  # -> whether it is written
+        self.floated: set[Storage] = set()  # stand for host arguments that held no floats
         self._stand_ins: set[Storage] = set()
         self._steps: list[_Step] = []
 
@@ -54,6 +55,12 @@ class Recording:
         if engine.session.closed:
             engine.session.refuse()
         arrays = _frozen(engine, operation, arrays)
+        for name in operation.masks:
+            if (mask := arrays[operation.arrays.index(name)]) and mask.storage in self.floated:
+                raise TypeError(
+                    f"{name} was given to vknorm.capture as host data, which becomes float32 and "
+                    f"would be added; give it vknorm.asarray({name}, bool)"
+                )
         call = engine.job(operation, gather(engine, operation, arrays, True)[0], options).call
         pairs = zip(operation.arrays, arrays, strict=True)
         return self.step(engine, call, [(n, array, n in operation.writes) for n, array in pairs])
@@ -108,6 +115,6 @@ def _frozen(engine: Engine, operation: Operation, arrays: Sequence[Any]) -> list
     x = given["x"].view if given.get("x") else None
     for name, signature, host in zip(given, *gather(engine, operation, arrays, True), strict=True):
         if name in hosts:
-            view = host_view(name, signature, x, name in operation.like_x)
+            view = host_view(name, signature, x, operation)
             given[name] = upload(engine, name, host, view)
     return list(given.values())

@@ -34,7 +34,8 @@ def coefficients(
     Parameters
     ----------
     mean, var : array_like or Array
-        Shape (G,) or (N, G). Each group's value serves its C / G channels.
+        Shape (G,) or (N, G). Each group's value serves its C / G channels. Any argument may be a
+        scalar.
     weight, bias : array_like or Array, optional
         Shape (C,) or (N, C), where G divides C. Without either, C is G.
 
@@ -50,12 +51,17 @@ def coefficients(
     >>> scale.round(3), shift.round(3)
     (array([0.5, 1. ], dtype=float32), array([ -5., -10.], dtype=float32))
     """
+    scalars = not (mean.shape or var.shape)
+    mean = mean if mean.shape else mean.broadcast(var.shape or (1,))
+    var = var if var.shape else var.broadcast(mean.shape)
     if len(mean.shape) not in (1, 2):
         raise ValueError(f"mean must have shape (G,) or (N, G); got {mean.shape}")
     if var.shape != mean.shape:
         raise ValueError(f"var must have mean's shape {mean.shape}; got {var.shape}")
     groups, shape = mean.shape[-1], None
     for name, view in present(weight=weight, bias=bias).items():
+        if not view.shape:
+            continue
         given, shape = view.shape, shape or (*mean.shape[:-1], *view.shape[-1:])
         rows = {*given[:-1], *shape[:-1]} - {1}
         fits = len(given) in (1, 2) and len(rows) < 2 and given[-1] == shape[-1]
@@ -65,7 +71,7 @@ def coefficients(
                 f"and C a multiple of the {groups} groups of mean's shape {mean.shape}; got {given}"
             )
         shape = np.broadcast_shapes(shape, given)
-    result = dense("float32", shape or mean.shape)
+    result = dense("float32", shape or (() if scalars else mean.shape))
     return Coefficients(mean, var, weight, bias, result, result), {"eps": check.number("eps", eps)}
 
 
@@ -79,9 +85,9 @@ class Coefficients:
     shift: View
 
     def plan(self, builder: Builder) -> None:
-        samples, channels = math.prod(self.scale.shape[:-1]), self.scale.shape[-1]
+        samples, channels = math.prod(self.scale.shape[:-1]), math.prod(self.scale.shape[-1:])
         given = present(mean=self.mean, var=self.var, weight=self.weight, bias=self.bias)
-        tables = {name: _table(builder, view, samples) for name, view in given.items()}
+        tables = {name: _table(builder, view, samples, channels) for name, view in given.items()}
 
         def spans(first: int, end: int) -> dict[str, Span]:
             result = dict.fromkeys(("scale", "shift"), (first, end))
@@ -99,9 +105,9 @@ class Coefficients:
         builder.launch(Pass(shader, {}, push, operands, spans, workgroup), samples * channels)
 
 
-def _table(builder: Builder, view: View, samples: int) -> View:
+def _table(builder: Builder, view: View, samples: int, channels: int) -> View:
     """Give it a row of neighbouring values for each sample."""
-    view = view.broadcast((samples, view.shape[-1]))
+    view = view.broadcast((samples, view.shape[-1] if view.shape else channels))
     if view.strides[0] >= 0 and view.is_dense([1]):
         return view
     table = builder.scratch(view.dtype, view.shape)

@@ -16,6 +16,7 @@ Output: TypeAlias = Annotated[Any, "written", "like x"]  # of x's shape, or None
 # An integer Array reaches the body as float32, and cannot be written, except through these.
 AnyInput: TypeAlias = Annotated[Input, "any dtype"]
 AnyOutput: TypeAlias = Annotated[Output, "any dtype"]
+Mask: TypeAlias = Annotated[AnyInput, "mask"]  # host data that is no float does not become one
 Result: TypeAlias = Any  # a NumPy array or an Array, as `out` is, or else as x is
 Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
 
@@ -45,7 +46,7 @@ class Operation:
 
         self.reads, self.writes = marked("read"), marked("written")
         self.like_x, self.weights = marked("like x"), marked("lasting")
-        self.any_dtype = marked("any dtype")
+        self.any_dtype, self.masks = marked("any dtype"), marked("mask")
         self.arrays = self.reads + self.writes
         self.options = tuple(name for name in names if name not in (*self.arrays, "device"))
         self.required = tuple(n for n in self.arrays if names[n].default is names[n].empty)

@@ -53,6 +53,7 @@ def group_norm(
         Divides the number of channels C.
     weight, bias, pre_bias : array_like or Array, optional
         Shape (C,), or (N, C) for a set per sample, or aligned with x, such as (C, 1, 1).
+        A scalar serves every channel.
     eps : float
         Added to the population variance.
     channel_axis : int
@@ -178,14 +179,21 @@ def rms_norm(
     *,
     residual: Input | None = None,
     pre_bias: Values | None = None,
+    gate: Input | None = None,
     sum_out: Output = None,
     activation: Activation = None,
+    gate_activation: Activation = "silu",
     out: Output = None,
     device: DeviceLike = None,
 ) -> Result:
     """Compute ``s / sqrt(mean(s**2) + eps) * weight`` over the trailing axes.
 
     The arguments are `layer_norm`'s. `eps=None` is float32's machine epsilon, for every dtype.
+
+    Parameters
+    ----------
+    gate : array_like or Array, optional
+        Broadcasts to x. The result is multiplied by ``gate_activation(gate)``, in the same pass.
 
     Examples
     --------
@@ -195,7 +203,11 @@ def rms_norm(
     """
     roles, views = _trailing(x, normalized_shape, weight=weight, pre_bias=pre_bias)
     eps = _FLOAT32_EPSILON if eps is None else eps
-    return _problem(roles, "RMS", eps, activation, views | _tensors(x, residual, sum_out, out))
+    fields: dict[str, Any] = views | _tensors(x, residual, sum_out, out)
+    opening = check.activation(gate_activation, "gate_activation")
+    if gate:
+        fields |= {"gate": operands.broadcast("gate", gate, x), "gate_activation": opening}
+    return _problem(roles, "RMS", eps, activation, fields)
 
 
 @operation()
@@ -264,9 +276,8 @@ def _problem(roles: str, norm: str, eps: Any, activation: Any, views: dict[str, 
 
 
 def _tensors(x: View, residual: View | None, total: View | None, out: View) -> dict[str, View]:
-    if residual and not operands.broadcasts(residual.shape, x.shape):
-        raise ValueError(f"residual must broadcast to x's shape {x.shape}; got {residual.shape}")
-    return present(x=x, y=out, residual=residual and residual.broadcast(x.shape), sum=total)
+    residual = residual and operands.broadcast("residual", residual, x)
+    return present(x=x, y=out, residual=residual, sum=total)
 
 
 def _trailing(x: View, normalized_shape: Any, **values: View | None) -> tuple[str, dict[str, View]]:

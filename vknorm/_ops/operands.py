@@ -12,6 +12,12 @@ def broadcasts(shape: Shape, to: Shape) -> bool:
     return len(shape) <= len(to) and all(n in (1, m) for n, m in pairs)
 
 
+def broadcast(name: str, view: View, x: View) -> View:
+    if not broadcasts(view.shape, x.shape):
+        raise ValueError(f"{name} must broadcast to x's shape {x.shape}; got {view.shape}")
+    return view.broadcast(x.shape)
+
+
 def epilogue(activation: Any, **scalars: float) -> tuple[str, dict[str, float]]:
     """Return the activation's name, and `scalars` with its arguments among them."""
     name, a, b = check.activation(activation)
@@ -42,7 +48,7 @@ def per_channel(name: str, view: View, x: View, axis: int) -> View:
     shape = x.shape
     batch, channels = shape[0], shape[axis]
     allowed = tuple(n if a in (0, axis) else 1 for a, n in enumerate(shape))
-    if len(view.shape) >= 3 and broadcasts(view.shape, allowed):
+    if len(view.shape) not in (1, 2) and broadcasts(view.shape, allowed):
         return view.broadcast(shape)
     if view.shape == (channels,) or (axis > 0 and view.shape in ((batch, channels), (1, channels))):
         steps = dict(zip((0, axis), view.broadcast((batch, channels)).strides, strict=True))
@@ -62,7 +68,7 @@ def per_channel(name: str, view: View, x: View, axis: int) -> View:
 def per_element(name: str, view: View, x: View, normalized: Shape) -> View:
     """Broadcast the values of a layer or RMS norm to x's shape."""
     shape = x.shape
-    if view.shape == normalized or (
+    if view.shape in (normalized, ()) or (
         len(view.shape) == len(shape) and broadcasts(view.shape, shape)
     ):
         return view.broadcast(shape)

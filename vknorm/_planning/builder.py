@@ -56,7 +56,7 @@ class Pass:
     """
 
     shader: Shader
-    constants: Mapping[str, int | str]
+    constants: Mapping[str, float | str]
     push: Mapping[str, int]
     operands: Mapping[str, View]
     spans: Spans

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vknorm._core.view import Shape, View
+from vknorm._planning.broadcast import Broadcast
 from vknorm._planning.builder import Builder, DoesNotFit, Span, wrapped
 from vknorm._planning.strided import combine, is_aligned
 
@@ -42,12 +43,14 @@ class Work:
     """A grouping with its dense operands. Per-channel values have shape (samples, channels)."""
 
     grouping: Grouping
-    tensors: Mapping[str, View]  # x, and any of y, residual and sum
+    tensors: Mapping[str, View]  # x, and any of y, residual, sum and gate
     values: Mapping[str, View] = field(default_factory=dict)
     norm: str = "STANDARD"
     activation: str = "IDENTITY"
     period: int | None = None  # of a residual that repeats
     moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
+    gate_activation: tuple[str, float, float] | None = None
+    mask: Broadcast | None = None  # softmax's work has one, if only an absent one
 
     @property
     def nbytes(self) -> int:
@@ -77,9 +80,14 @@ class Work:
 
     def constants(
         self, operands: Mapping[str, View], sample_rows: int
-    ) -> tuple[dict[str, int | str], dict[str, int]]:
+    ) -> tuple[dict[str, float | str], dict[str, int]]:
         """The specialization and push constants that rows and columns have in common."""
-        constants: dict[str, int | str] = {"ACTIVATION": self.activation} if "y" in operands else {}
+        constants: dict[str, float | str] = {}
+        if "y" in operands:
+            constants["ACTIVATION"] = self.activation
+        if "gate" in operands and self.gate_activation:
+            names = "GATE_ACTIVATION", "GATE_A", "GATE_B"
+            constants.update(zip(names, self.gate_activation, strict=True))
         push = {f"{n}_pitch": view.strides[0] for n, view in self.values.items() if n in operands}
         if self.grouping.samples > 1:
             constants["PER_SAMPLE"] = True

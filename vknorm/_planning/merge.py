@@ -35,6 +35,8 @@ def _merge_once(
     wanted = target.tuning.team or power_above(ceil_div(parts, 2))
     team = 1 if target.serial else min(workgroup, wanted)
     piece = _PARTS_PER_SERIAL_MEMBER if target.serial else team * MOST_MEMBER_PARTS
+    if work.mask:  # a plain sum, unlike a mean's update
+        piece = team * MOST_MEMBER_PARTS
     piece = min(piece, target.unit_elements)
     pieces = ceil_div(parts, piece)
     results = destination(builder, work, pieces)
@@ -45,11 +47,13 @@ def _merge_once(
     def spans(first: int, end: int) -> dict[str, Span]:
         return {"partials": (start(first), start(end)), **dict.fromkeys(results, (first, end))}
 
-    constants: dict[str, int | str] = {"NORM": work.norm, "MOMENTS": "mean" in results}
+    constants: dict[str, int | str] = {"NORM": work.norm}
+    if "mean" in results:
+        constants["MOMENTS"] = True
     if team > 1:
         constants["TEAM"] = team
     push = {"parts": parts, "pieces": pieces, "piece_parts": piece}
-    shader = builder.variant("merge", team, bindings=False)
+    shader = builder.variant("softmax_merge" if work.mask else "merge", team, bindings=False)
     operands = {"partials": partials, **results}
     groups = work.grouping.batch * work.grouping.groups
     builder.launch(Pass(shader, constants, push, operands, spans, workgroup, team), groups * pieces)

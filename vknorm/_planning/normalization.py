@@ -33,6 +33,8 @@ class Normalize:
     pre_bias: View | None = None
     residual: View | None = None
     sum: View | None = None
+    gate: View | None = None
+    gate_activation: tuple[str, float, float] | None = None
 
     def plan(self, builder: Builder) -> None:
         _normalize(builder, _residual_as_pre_bias(builder, self))
@@ -100,10 +102,12 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
             inputs["residual"] = problem.residual if period else staging.readable(problem.residual)
 
     values = {name: axes.per_channel(view) for name, view in values.items()}
+    gate = present(gate=problem.gate and staging.readable(problem.gate))
     for name, view in outputs.items():
-        outputs[name] = staging.writable(view, inputs.values(), values.values())
-    work = Work(axes.grouping, inputs | outputs, values, problem.norm, problem.activation, period)
-    _reduce(builder, work)
+        outputs[name] = staging.writable(view, inputs.values(), (values | gate).values())
+    tensors = inputs | outputs | gate
+    work = Work(axes.grouping, tensors, values, problem.norm, problem.activation, period)
+    _reduce(builder, replace(work, gate_activation=problem.gate_activation))
     staging.finish()
 
 

@@ -23,7 +23,7 @@ class Range(NamedTuple):
 @dataclass(frozen=True)
 class Dispatch:
     shader: Shader
-    constants: Mapping[str, int | str]
+    constants: Mapping[str, float | str]
     push: Mapping[str, Any] | bytes  # members that it leaves out are among a call's scalars
     ranges: tuple[Range, ...]  # for each of the shader's bindings
     grid: tuple[int, int, int]

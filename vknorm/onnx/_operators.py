@@ -13,9 +13,11 @@ import numpy as np
 import vknorm
 from vknorm import Array
 from vknorm._core import arguments as check
-from vknorm.onnx._statistics import TINY, multiply_add, over_root, row_statistics
 
 MICROSOFT = "com.microsoft"
+
+# The least normal float32: devices may flush what is smaller to zero.
+TINY = float(np.finfo(np.float32).tiny)
 
 Outputs = Sequence[Array | None]
 
@@ -98,6 +100,17 @@ def _aligned(value: Array | None, x: Array) -> Array | None:
     return None if value is None else value[(None,) * (x.ndim - value.ndim)]
 
 
+def _row_statistics(x: Array, rank: int, eps: float, centred: bool = True) -> tuple[Array, Array]:
+    """The mean and the inverse deviation over the last `rank` axes, which keep a length of 1.
+
+    For RMS norm, which is not `centred`, they are 0 and the inverse root mean square.
+    """
+    mean, var = vknorm.moments(x, tuple(range(-rank, 0)), keepdims=True)
+    if not centred:
+        mean, var = vknorm.zeros(mean.shape, device=x.device), var + mean**2
+    return mean, 1 / (var + eps) ** 0.5
+
+
 @_operator("LayerNormalization", 17, (0, None, None))
 def _layer(
     context: Context,
@@ -111,7 +124,7 @@ def _layer(
 ) -> Outputs:
     shape = x.shape[check.axis("axis", axis, x.shape) :]
     y = vknorm.layer_norm(x, shape, _aligned(scale, x), _aligned(bias, x), epsilon)
-    return [y, *row_statistics(x, len(shape), epsilon)] if context.wanted - {0} else [y]
+    return [y, *_row_statistics(x, len(shape), epsilon)] if context.wanted - {0} else [y]
 
 
 @_operator("RMSNormalization", 23, (1,))
@@ -167,7 +180,7 @@ def _batch(
             f"got {mean.shape} and {var.shape}"
         )
     running = [
-        multiply_add(old, momentum, multiply_add(new, 1.0 - momentum))
+        old.astype(np.float32) * momentum + new * (1.0 - momentum)
         for old, new in zip((mean, var), current, strict=True)
     ]
     return [
@@ -195,6 +208,20 @@ def _lp(context: Context, x: Array, *, axis: int = -1, p: int = 2) -> Outputs:
     return [vknorm.normalize(x, p, axis, math.sqrt(TINY) if p == 2 else TINY)]
 
 
+def _softmax_by(function: Callable[..., Array]) -> Callable[..., Outputs]:
+    def run(context: Context, x: Array, *, axis: int | None = None) -> Outputs:
+        if context.opset >= 13:
+            return [function(x, -1 if axis is None else axis)]
+        first = check.axis("axis", 1 if axis is None else axis, x.shape)
+        return [function(x, tuple(range(first, x.ndim)))]
+
+    return run
+
+
+_operator("Softmax", 13)(_softmax_by(vknorm.softmax))
+_operator("LogSoftmax", 13)(_softmax_by(vknorm.log_softmax))
+
+
 @_operator("MeanVarianceNormalization", 29)
 def _mean_variance(
     context: Context, x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
@@ -214,9 +241,8 @@ def _mean_variance(
     # Epsilon is outside the root: (x - mean) / deviation * (deviation / (deviation + epsilon)).
     # The second factor is exactly 0 for constant data, however its mean was rounded.
     mean, var = vknorm.moments(channels, (0, 2))
-    deviation = over_root(var, var, TINY)
-    divisor = multiply_add(deviation, 1.0, epsilon)
-    factor = over_root(over_root(deviation, divisor), divisor)
+    deviation = var**0.5
+    factor = deviation / (deviation + epsilon)
     y = vknorm.batch_norm(channels, mean, var, factor, eps=TINY)
     return [y.reshape(moved.shape).transpose(np.argsort(order).tolist())]
 
@@ -285,7 +311,7 @@ def _skip_rows(
     y = norm(x, x.shape[-1:], **weights, eps=eps, residual=skip, pre_bias=added, sum_out=total)
     if total is None or not measured:
         return [y, None, None, total]
-    return [y, *row_statistics(total, 1, eps, centred), total]
+    return [y, *_row_statistics(total, 1, eps, centred), total]
 
 
 @_operator("SkipLayerNormalization", 1, (0, None, None, 0), MICROSOFT)

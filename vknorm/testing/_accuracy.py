@@ -22,6 +22,8 @@ _RELATIVE = 1e-5
 _CANCELLATION = 2.4e-7  # two units in float32's last place
 _VARIANCE = 2e-5
 _CONSTANT_GROUP = 1e-6
+_GATE = 1e-6
+_SCORE_SIZE, _NEGLIGIBLE = 30, 1e-30  # of softmax
 
 _CHUNK = 1 << 15  # elements compared at a time, so that the temporaries stay small
 
@@ -115,12 +117,18 @@ def assert_accurate(
     group, instance, layer and batch norm   ``2.4e-7 * |mean| / sqrt(var + eps)``
     ``scale_shift``                         ``2.4e-7 * |x * scale|``
     the shift of ``coefficients``           ``2.4e-7 * |mean * scale|``
+    ``rms_norm`` with a gate                ``1e-6`` times each of its two factors
     ======================================  =====================================
 
     Without an activation, a constant group of group, instance or layer norm must give its bias
     within 1e-6. ``moments`` must give the mean within ``1e-5 * sqrt(var) + 2.4e-7 * |mean|``, and
     the variance within ``2e-5 * var``. A 16-bit result gets one more unit in its last place, and
     may be infinite where the exact value is beyond its range.
+
+    ``softmax`` must be within ``1e-5 * exact + 1e-30``. For scores of a size m over 30, its 1e-5
+    is ``expm1(1e-5 * m / 30)``, and ``log_softmax`` gets ``1e-5 * (m / 30 - 1)`` more. m is the
+    larger of ``|x * scale|`` and ``|x * scale + mask|``: the element's own or, if that is more, the
+    row's mean weighted by the softmax.
 
     An element whose exact value is not finite must not be finite either. The other elements of a
     group or window that holds a NaN or an infinity may be anything.
@@ -183,9 +191,10 @@ def worst_member_error(result: NDArray[Any], member: Member, arguments: _Argumen
             ratio = 0.0 if result[index] == exact[index] else math.inf
             return WorstError(ratio, index, result[index].item(), exact[index].item(), 0, "result")
         exact = exact.astype(np.float64)
-        return _worst_element(
-            "result", result, _Expected(exact, member.relative * abs(exact), 0), False
-        )
+        # NaN must be NaN here, and not merely infinite.
+        result = np.where(np.isnan(exact) & ~np.isnan(result), result.dtype.type(0), result)
+        bound = member.error(exact, **arguments)
+        return _worst_element("result", result, _Expected(exact, bound, 0), False)
 
 
 def _name(operation: str | Callable[..., Any]) -> str:
@@ -200,8 +209,10 @@ def _stored_arguments(name: str, args: tuple[Any, ...], kwargs: _Arguments) -> _
     """Name every argument, round the tensors as the device stores them, and drop the outputs."""
     call = inspect.signature(getattr(reference, name)).bind(*args, **kwargs)
     call.apply_defaults()
+    masks = (n for n in OPERATIONS[name].masks if np.asarray(call.arguments[n]).dtype.kind in "biu")
+    rounded = {*OPERATIONS[name].reads}.difference(masks)
     return {
-        key: _stored(value) if key in OPERATIONS[name].reads and value is not None else value
+        key: _stored(value) if key in rounded and value is not None else value
         for key, value in call.arguments.items()
         if key not in OPERATIONS[name].writes
     }
@@ -227,6 +238,15 @@ def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
             else:
                 bare.update(shift=None)
             return (_Expected(exact, _CANCELLATION * np.abs(getattr(reference, name)(**bare))),)
+        case "softmax" | "log_softmax":
+            growth = _score_sizes(arguments) / _SCORE_SIZE
+            if name == "log_softmax":
+                return (_Expected(exact, _RELATIVE * (growth - 1)),)
+            relative = np.where(growth > 1, np.expm1(np.fmin(_RELATIVE * growth, 50)), _RELATIVE)
+            return (_Expected(exact, relative * exact + _NEGLIGIBLE, 0.0),)
+        case "rms_norm" if arguments["gate"] is not None:
+            y = reference.rms_norm(**(arguments | {"gate": None}))
+            return (_Expected(exact, _GATE * (np.abs(y) + np.nan_to_num(np.abs(exact / y)))),)
         case "moments":
             mean, var = exact
             return (
@@ -236,9 +256,20 @@ def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
         case "coefficients":
             scale, shift = exact
             mean = arguments["mean"].astype(np.float64)
-            mean = np.repeat(mean, scale.shape[-1] // max(mean.shape[-1], 1), axis=-1)
+            if mean.ndim:
+                mean = np.repeat(mean, scale.shape[-1] // max(mean.shape[-1], 1), axis=-1)
             return _Expected(scale), _Expected(shift, _CANCELLATION * np.abs(mean * scale))
     return (_Expected(exact),)
+
+
+def _score_sizes(arguments: _Arguments) -> _Floats:
+    """How large the numbers are that each element of a softmax is rounded with; at least 30."""
+    scaled, mask = arguments["x"].astype(np.float64) * arguments["scale"], arguments["mask"]
+    added = 0 if mask is None or np.asarray(mask).dtype == bool else mask.astype(np.float64)
+    sizes = np.nan_to_num(np.maximum(np.abs(scaled), np.abs(scaled + added)), posinf=0)
+    axes = tuple(np.atleast_1d(arguments["axis"]).tolist())
+    usual = (sizes * reference.softmax(**arguments)).sum(axes, keepdims=True)
+    return np.asarray(np.fmax(np.fmax(sizes, usual), _SCORE_SIZE))
 
 
 def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
@@ -269,6 +300,8 @@ def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
 
 def _spoiled(name: str, arguments: _Arguments) -> tuple[ArrayLike, ...]:
     """Mark in each output what an infinite input reaches: where a NaN in its place would."""
+    if OPERATIONS[name].masks:  # there -inf is an ordinary value, and the rest gives NaN
+        return (False,)
     poisoned = {
         key: np.where(np.isinf(value), np.float32("nan"), value.astype(np.float32))
         for key, value in arguments.items()

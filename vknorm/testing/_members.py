@@ -6,21 +6,58 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._api.internal import ASSIGN, OPERATIONS, Operation
+from vknorm._api.internal import ARITHMETIC, ASSIGN, IN_PLACE, OPERATIONS, Operation
+
+_Array = NDArray[Any]
+_FORMULAS: dict[str, Callable[[_Array, _Array], _Array]] = {
+    "ADD": np.add,
+    "SUBTRACT": np.subtract,
+    "MULTIPLY": np.multiply,
+    "DIVIDE": np.divide,
+    "RAISE": lambda a, b: np.sqrt(a) if b.shape == () and b == 0.5 else np.power(a, b),
+    "NEGATE": lambda a, _: -a,
+    "MAGNITUDE": lambda a, _: np.abs(a),
+    "FILL": lambda a, b: np.broadcast_to(b, a.shape),
+}
+_LEAST_NORMAL = 2.0**-126
 
 
 class Member(NamedTuple):
     operation: Operation
-    formula: Callable[..., NDArray[Any]]  # in NumPy, whose values the result must have
-    relative: float = 0.0  # the error that it may have, beside a 16-bit result's rounding
+    formula: Callable[..., _Array]  # in NumPy, whose values the result must have
+    error: Callable[..., Any] = lambda exact, **_: 0  # beside a 16-bit result's rounding
 
 
-def _assigned(x: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
+def _assigned(x: _Array, out: _Array) -> _Array:
     # The device takes integers to 16-bit floats through float32.
     return (x if out.dtype.kind in "iub" else x.astype(np.float32)).astype(out.dtype)
 
 
-MEMBERS = {"assign": Member(ASSIGN, _assigned)}
+def _operands(
+    x: _Array, other: _Array | None = None, number: int = 0, last: bool = False, **_: Any
+) -> list[_Array]:
+    second = np.array(number, np.uint32).view(np.float32) if other is None else other
+    return [a.astype(np.float32).astype(np.float64) for a in ((second, x) if last else (x, second))]
+
+
+def _computed(operator: str, **arguments: Any) -> _Array:
+    return _FORMULAS[operator](*_operands(**arguments)).astype(np.float32)
+
+
+def _arithmetic_error(exact: _Array, operator: str, **arguments: Any) -> _Array:
+    """docs/arrays.md states it."""
+    size, units = np.nan_to_num(np.abs(exact), posinf=0), 4 if operator == "DIVIDE" else 1
+    if operator == "RAISE":
+        exponent = np.nan_to_num(np.abs(_operands(**arguments)[1]), posinf=0)
+        units = 8 * (1 + exponent + np.abs(np.log2(size + _LEAST_NORMAL)))
+    return np.asarray(units * 2.0**-23 * size + _LEAST_NORMAL)
+
+
+MEMBERS = {
+    "assign": Member(ASSIGN, _assigned),
+    "arithmetic": Member(ARITHMETIC, _computed, _arithmetic_error),
+    "update": Member(IN_PLACE, _computed, _arithmetic_error),
+}
 
 
 def declared(name: str) -> Operation:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
+from vknorm._api.internal import bits_of
 from vknorm._core.view import INTEGERS, Shape
 from vknorm.testing._tensors import Same, Tensor
 from vknorm.testing._trial import Trial
@@ -338,6 +339,109 @@ def _conversions() -> Iterator[Trial]:
     yield _case("assign", x, "default", "to_uint8", out=Tensor(x.shape, "uint8"))
 
 
+def _softmax() -> Iterator[Trial]:
+    shared = ("one_pass+shared", "split_merge+shared")
+    for index, setup in enumerate((*_ROW_PLANS, *shared)):
+        name, other = ("softmax", "log_softmax")[:: -1 if index in (1, 3, 5) else 1]
+        quick = setup.startswith(("software_split", "split_merge")) or setup in (
+            "one_pass",
+            shared[0],
+        )
+        for values in (
+            "scores",
+            "rising",
+            "low",
+            "peak",
+            "large",
+            "outliers",
+            "holes",
+            "nonfinite",
+        ):
+            x = Tensor((7, 429), F32, values)
+            yield _case(name, x, setup, quick=quick and values == "scores")
+        x = Tensor((7, 429), F32, "scores")
+        yield _case(name, x, setup, "scale", scale=-0.9)
+        yield _case(name, x, setup, "in_place", out=Same("x"))
+        yield _case(name, x, f"{setup}+small")
+        for length in () if setup.startswith("one_pass") else (341, 4095, 11001):
+            yield _case(
+                name, Tensor((3, length), F32, "peak" if length == 4095 else "rising"), setup
+            )
+        if index < 6 and index != 3:
+            x = Tensor((2, 3, 5, 136), (F16, BF16)[index % 2], "ramp")
+            kind = Tensor((2, 1, 5, 136), "bool" if index % 4 < 2 else F32, "holes")
+            yield _case(other, x, setup, f"{kind.dtype}_mask", scale=0.125, mask=kind)
+            yield _case(other, x, f"{setup}+small", f"{kind.dtype}_mask", mask=kind)
+    for length in (1, 2, 3, 64, 197):
+        x, mask = Tensor((2, 3, 4, length), F32, "ramp"), Tensor((2, 1, 1, length), "bool")
+        yield _case("softmax", x, "gpu", "padding", mask=mask)
+    x = Tensor((3, 2, 5, 8), F32, "ramp")
+    yield _case("softmax", x, "gpu", "whole_rows", mask=Tensor((3, 1, 5, 1), F16, "holes"))
+    for setup in ("default", "gpu"):
+        yield _case("softmax", Tensor((2, 256000), F32, "scores"), setup)
+        yield _case("softmax", Tensor((1, 256000), F32, "peak"), setup)
+    for name, shape, dtype, setup in (
+        ("softmax", (3, 5, 28), F32, "software"),
+        ("softmax", (3, 21, 76), F32, "gpu"),
+        ("log_softmax", (2, 70, 7), F16, "gpu"),
+    ):
+        for values in ("scores", "low", "holes", "nonfinite"):
+            quick = name == "softmax" and values == "scores"
+            yield _case(name, Tensor(shape, dtype, values), setup, "axis1", quick, axis=1)
+    x, mask = Tensor((9, 6, 20), F32, "ramp"), Tensor((6, 1), "bool")
+    yield _case("softmax", x, "gpu+small", "axis1", axis=1, mask=mask)
+    yield _case("softmax", x, "software", "axes02", axis=(0, 2))
+
+
+def _gates() -> Iterator[Trial]:
+    activations = "silu", ("clip", -0.5, 1), "gelu", None, ("leaky_relu", 0.25)
+    setups = "software", "one_pass+discrete", "reread", "split+minimum", "one_pass"
+    for setup, activation, dtype in zip(setups, activations, cycle((F32, F16, BF16))):
+        layout = "channels_last" if setup == "one_pass" else "dense"
+        x, gate = (Tensor((3, 8, 137), dtype, values, layout) for values in ("ramp", "normal"))
+        more: dict[str, Any] = {
+            "normalized_shape": 137,
+            "gate": gate,
+            "gate_activation": activation,
+        }
+        if setup != "software":
+            more["weight"] = Tensor((137,), F32, "near_one")
+        yield _case("rms_norm", x, setup, "gate", **more)
+        yield _case("rms_norm", x, f"{setup}+small", "gate", **more)
+
+
+def _arithmetic() -> Iterator[Trial]:
+    shape = 3, 4, 5, 8
+    kinds = (
+        ("ADD", Tensor((7, 143)), Tensor((7, 143)), "default"),
+        ("ADD", Tensor((9, 143)), Tensor((9, 143)), "default+small"),
+        ("SUBTRACT", Tensor(shape, F16), Tensor((3, 1, 5, 1), F16), "default"),
+        ("MULTIPLY", Tensor((3, 1, 5, 8), BF16), Tensor((4, 1, 8)), "gpu"),
+        ("DIVIDE", Tensor((3, 5, 7), F16, layout="sliced"), Tensor((7,), F16), "default"),
+        ("ADD", Tensor((2, 1, 2, 1, 3)), Tensor((3, 1, 2, 1), layout="reversed"), "default"),
+        ("DIVIDE", Tensor((40, 50), F32, "special"), Tensor((40, 50), F32, "special"), "default"),
+        ("RAISE", Tensor((40, 99), F32, "special"), Tensor((40, 99), F32, "special"), "default"),
+        ("RAISE", Tensor((40, 50), F32, "variances"), Tensor((40, 50), F32, "ramp"), "default"),
+    )
+    for index, (operator, x, other, setup) in enumerate(kinds):
+        label = operator.lower()
+        yield _case("arithmetic", x, setup, label, not index, other=other, operator=operator)
+    x = Tensor((7, 143), F32, "special")
+    for operator, number, last in (
+        ("RAISE", 2, False),
+        ("RAISE", 0.5, False),
+        ("SUBTRACT", 1.5, True),
+        ("NEGATE", 0, False),
+        ("MAGNITUDE", 0, False),
+    ):
+        options: dict[str, Any] = {"operator": operator, "number": bits_of(number, F32)}
+        yield _case(
+            "arithmetic", x, "default", f"{operator.lower()}{number:.0f}", last=last, **options
+        )
+    options = {"operator": "FILL", "number": bits_of(2.5, F16), "out": Same("x")}
+    yield _case("update", Tensor((7, 143), F16), "default", "fill", **options)
+
+
 def _real_sizes() -> Iterator[Trial]:
     """The planner's own choices, at sizes where sums drift or overflow."""
     for setup in ("default", "gpu"):
@@ -366,6 +470,9 @@ def all_cases() -> tuple[Trial, ...]:
         _local_response,
         _views,
         _conversions,
+        _softmax,
+        _gates,
+        _arithmetic,
         _real_sizes,
     )
     return tuple(case for family in families for case in family())

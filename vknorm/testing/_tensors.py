@@ -47,6 +47,26 @@ def _nonfinite(noise: _Floats) -> _Floats:
     return data
 
 
+def _holes(noise: _Floats) -> _Floats:
+    """A mask: some of each row is hidden, the start of the second, and all of the last."""
+    rows = np.where(noise < -0.5, -np.inf, noise).reshape(-1, noise.shape[-1])
+    rows[1:2, : -rows.shape[1] // 8] = rows[2:][-1:] = -np.inf
+    return rows.reshape(noise.shape)
+
+
+def _peak(noise: _Floats) -> _Floats:
+    """Scores whose exponentials are each too small to change the first one's, but not together."""
+    values = np.full_like(noise, -19.5)
+    values[..., 0] = 0
+    return values
+
+
+def _special(noise: _Floats) -> _Floats:
+    """The values that a power has rules of its own for, in an order that the seed decides."""
+    rules = [0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 15, 16, 17, 2.5, np.inf, -np.inf, np.nan]
+    return np.resize(rules, noise.size)[noise.argsort(None)].reshape(noise.shape)
+
+
 def _wide(noise: _Floats) -> _Floats:
     """The whole domain of the activations, with arguments for which exp overflows."""
     sweep = np.linspace(-13, 13, noise.size).reshape(noise.shape)
@@ -71,6 +91,12 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "tower": _tower,
     "nonfinite": _nonfinite,
     "wide": _wide,
+    "scores": lambda noise: 30 * np.sin(3 * noise),  # all that softmax's bound is stated for
+    "rising": lambda noise: np.linspace(-9, 9, noise.shape[-1]) + 1e-3 * noise,
+    "low": lambda noise: noise - 200,  # every exponential vanishes
+    "peak": _peak,
+    "holes": _holes,
+    "special": _special,
     "sparse": lambda noise: noise * (noise > 0),  # with zeros of both signs
     "ones": np.ones_like,
     "near_one": lambda noise: 1 + 0.1 * noise,

@@ -17,6 +17,8 @@ from vknorm.torch._weights import on_device
 # PyTorch's type for each option that is not a float. A tensor's channels are always on axis 1.
 _TYPES = {"num_groups": "SymInt", "normalized_shape": "SymInt[]", "axes": "int[]"}
 _TYPES |= {"size": "int", "axis": "int", "keepdims": "bool", "activation": "str", "device": "str"}
+_TYPES |= {"gate_activation": "str?"}
+_CONTIGUOUS = ("layer_norm", "rms_norm", "softmax", "log_softmax")
 _LEFT_OUT = ("channel_axis", "window", "within_channel")
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -33,7 +35,7 @@ def layout(x: torch.Tensor) -> torch.memory_format:
 
 
 def _result_layout(name: str, x: torch.Tensor) -> torch.memory_format:
-    return torch.contiguous_format if name in ("layer_norm", "rms_norm") else layout(x)
+    return torch.contiguous_format if name in _CONTIGUOUS else layout(x)
 
 
 def _tensor(array: NDArray[Any]) -> torch.Tensor:

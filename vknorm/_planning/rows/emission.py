@@ -8,6 +8,12 @@ from vknorm._planning.builder import Builder, Pass, Span, ceil_div, division, ro
 from vknorm._planning.merge import destination, merge_fully
 from vknorm._planning.rows.legal import Rows, Schedule
 
+_SOFTMAX = {
+    "row_norm": "softmax_rows",
+    "row_reduce": "softmax_reduce",
+    "row_apply": "softmax_apply",
+}
+
 
 def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     work, launch = rows.work, functools.partial(_launch, builder, rows, schedule)
@@ -21,7 +27,8 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
         return
     parts, measured = rows.parts(schedule.segment), max(schedule.segment // rows.width, 1)
     results = destination(builder, work, parts)
-    launch("row_reduce", measured, {**work.measured, **results}, parts, MOMENTS="mean" in results)
+    final = {"MOMENTS": True} if "mean" in results else {}
+    launch("row_reduce", measured, {**work.measured, **results}, parts, **final)
     if schedule.merge_pass:
         results, parts = merge_fully(builder, work, results, parts), 1
     if not work.moments:
@@ -48,31 +55,45 @@ def _launch(
     **flags: int | str,
 ) -> None:
     """`segment_packs` is 0 for whole rows, and `parts` for a shader that knows no partials."""
-    work, grouping, target, team = rows.work, rows.work.grouping, rows.target, schedule.team
-    constants, push = work.constants(operands, grouping.sample_rows * rows.per_entry)
-    constants |= {**flags, "WIDTH": rows.width, "PACKS": schedule.packs}
+    work, target, team = rows.work, rows.target, schedule.team
+    constants: dict[str, float | str] = {**flags, "WIDTH": rows.width, "PACKS": schedule.packs}
     constants |= {"RAGGED": rows.length % rows.width > 0, "SEGMENTED": segment_packs > 0}
     if team > 1:
         constants["TEAM"] = team
-    if work.values.keys() & operands.keys():
-        constants |= _channels(rows) | {"GROUPED": grouping.groups > 1}
     segment_packs = segment_packs or rows.packs
     segments = ceil_div(rows.packs, segment_packs)
-    push |= {"row_length": rows.length, "segments": segments, "segment_packs": segment_packs}
+    push = {"row_length": rows.length, "segments": segments, "segment_packs": segment_packs}
+    if shader != "scale_shift":
+        constants["NORM"] = work.norm
+    if mask := work.mask:
+        variant = builder.variant(_SOFTMAX[shader], team, bindings=False)
+        constants |= {**mask.constants(rows.width), "Y_TYPE": work.tensors["y"].dtype.upper()}
+        push |= mask.push | ({"parts": parts} if shader == "row_apply" else {})
+        operands = {**operands, **mask.operands}
+    else:
+        variant = builder.variant(shader, None if shader == "scale_shift" else team)
+        own_constants, own_push = _of_a_norm(rows, shader, operands, parts)
+        constants, push = constants | own_constants, push | own_push
+    spans = functools.partial(_spans, rows, segment_packs, schedule.shares > 1, parts)
+    workgroup = max(team, min(target.workgroup(), target.rules.small_workgroup))
+    made = Pass(variant, constants, push, operands, spans, workgroup, team)
+    builder.launch(made, rows.count * segments)
+
+
+def _of_a_norm(
+    rows: Rows, shader: str, operands: Mapping[str, View], parts: int
+) -> tuple[dict[str, float | str], dict[str, int]]:
+    work, grouping = rows.work, rows.work.grouping
+    constants, push = work.constants(operands, grouping.sample_rows * rows.per_entry)
+    if work.values.keys() & operands.keys():
+        constants |= _channels(rows) | {"GROUPED": grouping.groups > 1}
     push |= {"groups": grouping.groups, "group_channels": grouping.group_channels}
     push |= {"plane": grouping.plane, **division("plane", grouping.plane)}
     if parts:
         push |= {"parts": parts, "group_rows": grouping.height}
     if shader == "scale_shift":
-        variant = builder.variant(shader)
-        push |= division("channels", grouping.group_channels)
-    else:
-        variant = builder.variant(shader, team)
-        push["period"], constants["NORM"] = work.period or 0, work.norm
-    spans = functools.partial(_spans, rows, segment_packs, schedule.shares > 1, parts)
-    workgroup = max(team, min(target.workgroup(), target.rules.small_workgroup))
-    made = Pass(variant, constants, push, operands, spans, workgroup, team)
-    builder.launch(made, rows.count * segments)
+        return constants, push | division("channels", grouping.group_channels)
+    return constants, push | {"period": work.period or 0}
 
 
 def _channels(rows: Rows) -> dict[str, int | str]:
@@ -109,6 +130,7 @@ def _spans(
     low, high = (group * grouping.group_channels for group in (groups[0], groups[1] - 1))
     elements = row * rows.length + start, last_row * rows.length + stop
     spans = rows.work.spans(elements, entries, (low + channels[0], high + channels[1]))
+    spans |= rows.work.mask.spans(elements) if rows.work.mask else {}
     low, high = (entry * grouping.groups for entry in (entries[0], entries[1] - 1))
     results = (row, last_row + 1) if grouping.height == 1 else (low + groups[0], high + groups[1])
     spans["stats"] = results[0] * parts, results[1] * parts

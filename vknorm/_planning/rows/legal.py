@@ -15,6 +15,8 @@ _PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26)
 # Elements for one invocation of a software driver, and loads for a member of a team. They bound
 # rounding and loop counts.
 SERIAL_RUN, _MOST_ROUNDS = 4096, 1024
+# Softmax's bound is relative, and each round rounds its sum.
+_MOST_SOFTMAX_LENGTH = 1 << 19
 # A row with fewer packs than this would be mostly head and tail.
 _SHORT_RAGGED_PACKS = 12
 
@@ -63,6 +65,8 @@ class Rows:
     def methods(self) -> tuple[str, ...]:
         target = self.target
         if self.work.moments or self.work.grouping.height > 1 or self.length > target.unit_elements:
+            return ("split",)
+        if self.work.mask and self.length > _MOST_SOFTMAX_LENGTH:
             return ("split",)
         if target.serial:
             return ("reread", "split") if self.length <= SERIAL_RUN else ("split",)

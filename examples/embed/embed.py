@@ -1,0 +1,155 @@
+"""Sentence embeddings with all-MiniLM-L6-v2, computed wholly on a Vulkan device.
+
+    pip install "vknorm[shaders]" huggingface_hub safetensors tokenizers
+    python embed.py "one sentence" "another" -o embeddings.npy
+
+The norms, softmax and pooling are vknorm's. The lookup and the matrix product are the two shaders
+beside this file. All of it is captured in one graph, so token ids go up and embeddings come down.
+"""
+
+import argparse
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import vknorm
+from vknorm import Array
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+FILES = ["config.json", "model.safetensors", "tokenizer.json"]
+BATCH, MOST_TOKENS = 32, 256  # longer sentences are cut, as sentence-transformers cuts them
+
+LOOKUP = vknorm.Kernel(Path(__file__).with_name("lookup.comp"))
+MATMUL = vknorm.Kernel(Path(__file__).with_name("matmul.comp"))
+
+
+def lookup(ids: Array, table: Array) -> Array:
+    """``table[ids]``"""
+    rows, quads = vknorm.empty((*ids.shape, table.shape[1])), table.shape[1] // 4
+    LOOKUP(ids, table, rows, push={"quads": quads}, threads=(quads, ids.size))
+    return rows
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """``a @ b.mT``, for one matrix b or a stack of them. A kernel takes any view."""
+    stacks, (n, k) = math.prod(b.shape[:-2]), b.shape[-2:]
+    c, m = vknorm.empty((*a.shape[:-1], n)), a.size // (stacks * k)
+    tiles = math.ceil(n / 64), math.ceil(m / 64), stacks
+    MATMUL(a, b, c, push={"m": m, "n": n, "k": k}, workgroups=tiles)
+    return c
+
+
+class Encoder:
+    """A BERT whose weights, by their names in transformers, live on the default device."""
+
+    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> None:
+        self.config = config
+        self.weights = {name: vknorm.asarray(w, np.float32) for name, w in weights.items()}
+        self.graphs: dict[tuple[int, ...], vknorm.Graph] = {}
+
+    def __call__(self, ids: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
+        """Embed a batch of token ids. The mask is true for those that are not padding."""
+        if ids.shape not in self.graphs:
+            examples = vknorm.empty(ids.shape, np.int32), vknorm.empty(ids.shape, bool)
+            self.graphs[ids.shape] = vknorm.capture(self.forward, *examples)
+        return np.asarray(self.graphs[ids.shape](ids, mask))
+
+    def forward(self, ids: Array, mask: Array) -> Any:
+        words, positions, types = (
+            self.weights[f"embeddings.{kind}_embeddings.weight"]
+            for kind in ("word", "position", "token_type")
+        )
+        h = self.norm("embeddings", lookup(ids, words), types[0], positions[: ids.shape[1]])
+        for number in range(self.config["num_hidden_layers"]):
+            layer = f"encoder.layer.{number}"
+            attended = self.attend(f"{layer}.attention.self", h, mask)
+            h = self.output(f"{layer}.attention.output", attended, h)
+            wide, bias = self.dense(f"{layer}.intermediate.dense", h)
+            wide = vknorm.scale_shift(wide, 1, bias, channel_axis=-1, activation="gelu")
+            h = self.output(f"{layer}.output", wide, h)
+        # The mean over the padding too has the right direction, and its length is dropped.
+        mean, _ = vknorm.moments(h * mask[..., None], 1)
+        return vknorm.normalize(mean)
+
+    def attend(self, name: str, h: Array, mask: Array) -> Array:
+        def heads(part: str) -> Array:
+            """(batch, heads, tokens, width)"""
+            product, bias = self.dense(f"{name}.{part}", h)
+            product += bias
+            shape = *h.shape[:2], self.config["num_attention_heads"], -1
+            return product.reshape(shape).transpose(0, 2, 1, 3)
+
+        query, key, value = heads("query"), heads("key"), heads("value")
+        scale = query.shape[-1] ** -0.5
+        shares = vknorm.softmax(matmul(query, key), scale=scale, mask=mask[:, None, None])
+        return matmul(shares, value.transpose(0, 1, 3, 2)).transpose(0, 2, 1, 3).reshape(h.shape)
+
+    def output(self, name: str, x: Array, residual: Array) -> Any:
+        return self.norm(name, *self.dense(f"{name}.dense", x), residual)
+
+    def dense(self, name: str, x: Array) -> tuple[Array, Array]:
+        """Return the product, and the bias for the next step to add in its own pass."""
+        return matmul(x, self.weights[f"{name}.weight"]), self.weights[f"{name}.bias"]
+
+    def norm(self, name: str, x: Array, pre_bias: Array, residual: Array) -> Any:
+        weight, bias = (self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        eps = self.config["layer_norm_eps"]
+        return vknorm.layer_norm(
+            x, x.shape[-1], weight, bias, eps, pre_bias=pre_bias, residual=residual
+        )
+
+
+def load(model: str) -> tuple[Any, Encoder]:
+    """Return the tokenizer and the encoder, from a folder or the Hugging Face hub."""
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    folder = Path(model)
+    if not folder.is_dir():
+        from huggingface_hub import snapshot_download
+
+        folder = Path(snapshot_download(model, allow_patterns=FILES))
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        raise ValueError(f"{model} has no {' or '.join(missing)}")
+    config = json.loads((folder / "config.json").read_bytes())
+    if (config.get("model_type"), config.get("hidden_act")) != ("bert", "gelu"):
+        raise ValueError(f"{model} is not a BERT with GELU, as {MODEL} is")
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.enable_truncation(min(MOST_TOKENS, config["max_position_embeddings"]))
+    tokenizer.enable_padding()  # to the longest of a batch
+    return tokenizer, Encoder(config, load_file(folder / "model.safetensors"))
+
+
+def embed(tokenizer: Any, encoder: Encoder, sentences: Sequence[str]) -> NDArray[Any]:
+    """Return a row of length 1 for each sentence."""
+    rows = []
+    for start in range(0, len(sentences), BATCH):
+        batch = tokenizer.encode_batch(sentences[start : start + BATCH])
+        ids = np.array([each.ids for each in batch], np.int32)
+        rows.append(encoder(ids, np.array([each.attention_mask for each in batch], bool)))
+    return np.concatenate(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Sentence embeddings on a Vulkan device.")
+    parser.add_argument("sentences", nargs="+")
+    parser.add_argument("-o", "--output", type=Path, help="a .npy file; by default, print them")
+    parser.add_argument("--model", default=MODEL, help="a folder, or a name on the hub")
+    args = parser.parse_args()
+    try:
+        embeddings = embed(*load(args.model), args.sentences)
+        if args.output:
+            np.save(args.output, embeddings)
+        print(f"{embeddings.shape} on {vknorm.default_device().info.name}")
+        print(args.output or embeddings)
+    except (vknorm.Error, OSError, ValueError) as error:
+        parser.exit(1, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

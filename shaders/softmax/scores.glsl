@@ -1,0 +1,41 @@
+// What softmax is taken of: x * p.scale, with a float mask added or a boolean one applied.
+
+layout(constant_id = 7) const uint X_TYPE = FLOAT32;
+layout(constant_id = 26) const uint MASK_TYPE = ABSENT;
+layout(constant_id = 27) const uint MASK_LEVELS = 0;
+layout(constant_id = 28) const uint MASK_ACCESS = WHOLE_PACK;
+INPUT(x, 0, X_TYPE, MAY_ALIAS)
+INPUT(mask, 2, MASK_TYPE, restrict readonly)
+
+// Booleans are bytes.
+Pack load_any_mask(uint index, uint width) {
+    if (MASK_TYPE != BOOL) return load_mask(index, width);
+    uint i = index + p.mask_at, low = mask_words[i >> 2] >> (i << 3 & 24);
+    if (width == 1) return splat(low & 255);
+    return Pack(unpackUnorm4x8(low), unpackUnorm4x8(width == 8 ? mask_words[(i >> 2) + 1] : 0));
+}
+BROADCAST(mask, load_any_mask, MASK_LEVELS, MASK_ACCESS)
+
+// A fused product would be one value when it is measured, and another when the top is taken off.
+vec4 score(vec4 x, vec4 mask) {
+    precise vec4 scaled = x * p.scale;
+    precise vec4 added = scaled + mask;
+    return MASK_TYPE == ABSENT ? scaled : MASK_TYPE == BOOL ? mix(scaled, vec4(-INFINITY), equal(mask, vec4(0))) : added;
+}
+
+Pack load_scores(uint index, uint width) {
+    Pack x = load_x(index, width), mask = MASK_TYPE == ABSENT ? x : broadcast_mask(index, width);
+    return Pack(score(x[0], mask[0]), score(x[1], mask[1]));
+}
+
+float largest(Pack a) {
+    if (WIDTH == 8) a[0] = max(a[0], a[1]);
+    if (WIDTH >= 4) a[0].xy = max(a[0].xy, a[0].zw);
+    return WIDTH >= 2 ? max(a[0].x, a[0].y) : a[0].x;
+}
+
+// For the traversals of rows, whose epilogue has nothing to load here.
+#define load_sum(segment, index, width) load_scores(index, width)
+#define Affine bool
+#define affine_for(segment, index, width) false
+#define steady_until(segment, index, end) (end)
