@@ -20,7 +20,8 @@ ROOT = Path(__file__).parents[1]
 SWIFTSHADER = Path("share", "vknorm")
 STUB = ROOT / "vknorm" / "_runtime" / "_native.pyi"
 SHIPPED = [
-    *("docs", "examples", "native", "shaders", "tests", "tools", "vknorm", "CMakeLists.txt"),
+    *("docs", "examples", "native", "shaders", "tests", "tools", "vknorm", "_vknorm_pytest"),
+    "CMakeLists.txt",
     *("LICENSE", "NOTICE", "README.md", "conftest.py", "pyproject.toml", ".gitignore"),
 ]
 STRAY = ["notes.txt", "exported/plan.json", "vknorm/__pycache__/a.pyc", "tests/x.npy", "build/a.o"]
@@ -34,12 +35,12 @@ print(vknorm.__file__, _native.__file__, vknorm.default_device().info.name, sep=
 """
 
 
-def output(*command, cwd, **variables):
+def output(*command, cwd, status=0, **variables):
     inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VKNORM_SHADERS")}
     done = subprocess.run(
         command, cwd=cwd, env=inherited | variables, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -72,7 +73,7 @@ def test_sdist_to_wheel_to_empty_environment(tmp_path, device):
     pip = sys.executable, "-m", "pip", "--python", python
     output(*pip, "install", "--no-compile", wheel, cwd=tmp_path)
     installed = output(*pip, "list", "--format=freeze", cwd=tmp_path).split()
-    assert [line.partition("==")[0] for line in installed] == ["numpy", "vknorm"]
+    assert [line.partition("==")[0] for line in installed] == ["numpy", "platformdirs", "vknorm"]
     (prefix / "share").mkdir(exist_ok=True)
     (prefix / SWIFTSHADER).symlink_to(sys.prefix / SWIFTSHADER)
 
@@ -84,6 +85,27 @@ def test_sdist_to_wheel_to_empty_environment(tmp_path, device):
         assert name == device.info.name
     version = output(prefix / "bin" / "vknorm", "--version", cwd=tmp_path)
     assert version == f"vknorm {vknorm.__version__}\n"
+
+    project = shutil.copytree(ROOT / "examples" / "test_my_shader", tmp_path / "my project")
+    output(*pip, "install", "--no-compile", "-r", "requirements.txt", cwd=project)
+    check_example_project(prefix / "bin", project)
+
+
+def check_example_project(programs, project):
+    """Its README's steps, and its workflow's command."""
+    test = programs / "pytest"
+    found = output(test, cwd=project, status=1)
+    assert "1 failed" in found and "trap:   a large mean: is the variance E[x²] − mean²?" in found
+    output("git", "apply", "fix.patch", cwd=project)
+    workflow = (project / ".github" / "workflows" / "test.yml").read_text()
+    found = output(test, *workflow.partition("run: pytest")[2].split(), cwd=project)
+    assert "vk_device [swiftshader-minimum]: SwiftShader" in found and "skipped" not in found
+    mutate = programs / "vknorm", "mutate", "layer_norm.comp", "--sample", "2", "--", test, "-x"
+    assert output(*mutate, cwd=project) == "2 of 2 faults caught, 0 missed\n"
+    found = output(
+        test, cwd=project, status=1, VK_DRIVER_FILES="none.json", VK_ICD_FILENAMES="none.json"
+    )
+    assert "which needs no GPU" in found and " passed" not in found and "skipped" not in found
 
 
 def check_wheel(wheel, sources):
@@ -98,7 +120,7 @@ def check_wheel(wheel, sources):
         "vknorm/py.typed",
         "vknorm/_runtime/_native.pyi",
         "vknorm/_spirv/index.json",
-        *(name for name in sources if name.startswith("vknorm/")),
+        *(name for name in sources if name.startswith(("vknorm/", "_vknorm_pytest/"))),
         *(f"vknorm/_spirv/{name}.spv" for name in library().names),
         *(f"{info}/licenses/{name}" for name in licences),
         *(f"{info}/{name}" for name in ("METADATA", "RECORD", "WHEEL", "entry_points.txt")),

@@ -81,7 +81,8 @@ def test_imports_nothing_from_the_package():
 
 
 def test_the_table_covers_every_operation():
-    assert {*OPERATIONS, "moments", "coefficients"} == set(reference.__all__)
+    others = "moments", "coefficients", "softmax", "log_softmax"  # which have tests of their own
+    assert {*OPERATIONS, *others} == set(reference.__all__)
 
 
 @every_operation

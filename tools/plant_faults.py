@@ -5,7 +5,6 @@ The exit status is 1 if a fault survives that has no stated reason to, or cannot
 
 import argparse
 import multiprocessing
-import re
 import shutil
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from shader_faults import FAULTS, Fault
 import vknorm
 from vknorm._api.device import engine_of
 from vknorm._shaders import compiler
-from vknorm._shaders.library import Library
+from vknorm._shaders.library import Altered, Library
 from vknorm.testing._runner import run_trial
 from vknorm.testing._selection import select, shaders_of
 
@@ -28,34 +27,12 @@ DEVICES = ("swiftshader", "llvmpipe")
 _PATIENCE = 120  # seconds for one case, after which the fault has hung the driver
 
 
-class Planted(Library):
-    """The clean shaders, but for those that include the faulty file. These compile when needed."""
-
-    def __init__(self, clean: Path, source: Path, file: str) -> None:
-        super().__init__(clean)
-        self._codes = compiler.codes(source)
-        self._source = source
-        mains = {path.stem: path.relative_to(source).as_posix() for path in source.rglob("*.comp")}
-        self.touched = {n for n in self.names if file in included(source, mains[n.split(".")[0]])}
-
-    def _read(self, name: str) -> bytes:
-        if name not in self.touched:
-            return super()._read(name)
-        return compiler.compile_variant(self._source, name, self._source).read_bytes()
-
-
-def included(source: Path, file: str) -> set[str]:
-    """Name `file` and all that it includes."""
-    names = re.findall(r'^#include "(.+)"', (source / file).read_text("utf-8"), re.M)
-    return {file}.union(*(included(source, name) for name in names))
-
-
-def plant(fault: Fault, source: Path) -> None:
-    path = source / fault.file
-    text = path.read_text("utf-8")
+def planted(fault: Fault, source: Path) -> str:
+    """Return the text of its file."""
+    text = (source / fault.file).read_text("utf-8")
     if (count := text.count(fault.old)) != 1:
         raise ValueError(f"{fault.old!r} occurs {count} times in {fault.file}, and must occur once")
-    path.write_text(text.replace(fault.old, fault.new), "utf-8")
+    return text.replace(fault.old, fault.new)
 
 
 def _hunt(fault: Fault, selector: str, work: Path, pipe: Connection) -> None:
@@ -68,18 +45,20 @@ def _hunt(fault: Fault, selector: str, work: Path, pipe: Connection) -> None:
 
 
 def _events(fault: Fault, selector: str, work: Path) -> Iterator[tuple[str, str]]:
-    clean, planted = Library(work / "spirv"), Planted(work / "spirv", work / "planted", fault.file)
+    clean, source = Library(work / "spirv"), work / "clean"
+    tempfile.tempdir = str(work)  # this process is killed, and cannot clean up
+    faulty = Altered(clean, source, fault.file, planted(fault, source))
     with vknorm.Device(selector) as device:
         target = replace(engine_of(device).target, shaders=clean)
         aimed = select([fault.first], target=target)[0]
         for case in dict.fromkeys(aimed if fault.unseen else [*aimed, *select([])[0]]):
-            shaders = shaders_of(case, target) & planted.touched
+            shaders = shaders_of(case, target) & faulty.touched
             # Compiling here keeps a fault that does not compile from counting as caught.
-            same = [planted[name].code == clean[name].code for name in shaders]
+            same = [faulty[name].code == clean[name].code for name in shaders]
             if all(same):
                 continue
             yield "running", case.name
-            if problem := run_trial(device, case, planted).problem:
+            if problem := run_trial(device, case, faulty).problem:
                 yield "verifying", case.name
                 if run_trial(device, case, clean).problem:
                     yield "error", f"{case.name} fails without the fault"
@@ -113,10 +92,7 @@ def hunt(fault: Fault, selector: str, work: Path) -> str | None:
 
 def try_fault(fault: Fault, devices: Sequence[str], work: Path) -> tuple[str, str]:
     """Return the verdict and its evidence."""
-    shutil.rmtree(work / "planted", ignore_errors=True)
-    shutil.copytree(work / "clean", work / "planted")
     try:
-        plant(fault, work / "planted")
         for device in devices:
             if evidence := hunt(fault, device, work):
                 return "caught", f"on {device} by {evidence}"

@@ -4,46 +4,48 @@
 // Terms that are summed on their own, so that small ones do not round away after a large one.
 const uint BLOCK = 32;
 
-vec2 measure_packs(Segment s) {
-    float top = LOWEST, sum = 0, distances = 0;
+vec3 measure_packs(Segment s) {
+    float top = LOWEST, distances = 0;
+    vec2 sum = vec2(0);
     uint index, end = s.body + s.packs * WIDTH;
     for (index = s.body; index < end; index += WIDTH) top = max(top, largest(load_scores(index, WIDTH)));
     for (index = s.body; index < end;) {
-        float block = 0;
+        vec2 block = vec2(0);
         for (uint until = min(index + BLOCK * WIDTH, end); index < until; index += WIDTH) {
             Pack d = centred(load_scores(index, WIDTH), splat(top));
             distances += total(d);
-            block += total(exponential(d));
+            block += sum_of(d, exponential(d));
         }
         sum += block;
     }
-    return vec2(top, checked(sum, distances));
+    return vec3(top, checked(sum, distances));
 }
 #else
-vec2 measure_packs(Segment s) {
-    vec2 mine = vec2(LOWEST, 0);
+vec3 measure_packs(Segment s) {
+    vec3 mine = vec3(LOWEST, 0, 0);
     for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) {
         Pack held[PACKS];
         [[unroll]] for (uint k = 0; k < PACKS; k++) held[k] = load_scores(pack_index(s, first + k * TEAM), WIDTH);
-        float top = mine.x, sum = 0, distances = 0;
+        float top = mine.x, distances = 0;
+        vec2 sum = vec2(0);
         [[unroll]] for (uint k = 0; k < PACKS; k++) top = max(top, largest(held[k]));
         [[unroll]] for (uint k = 0; k < PACKS; k++) {
             Pack d = centred(held[k], splat(top));
             distances += total(d);
-            sum += only_if(first + k * TEAM < s.packs, total(exponential(d)));
+            if (first + k * TEAM < s.packs) sum += sum_of(d, exponential(d));
         }
-        mine = vec2(top, sum_under(mine, top) + checked(sum, distances));
+        mine = vec3(top, sum_under(mine, top) + checked(sum, distances));
     }
     return mine;
 }
 #endif
 
-vec2 measure(Segment s) {
-    vec2 mine = measure_packs(s);
+vec3 measure(Segment s) {
+    vec3 mine = measure_packs(s);
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
             float value = load_scores(edge_index(s, edge), 1)[0].x, top = max(value, LOWEST);
-            mine = merged(mine, vec2(top, checked(float(value == top), value - top)));
+            mine = merged(mine, vec3(top, checked(sum_of(value - top, float(value == top)), value - top)));
         }
     }
     return team_merge(mine);

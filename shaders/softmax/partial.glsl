@@ -1,5 +1,6 @@
-// Softmax's statistics of part of a row, and how parts merge. A partial is (top, sum): the largest
-// score, and the sum of exp(score - top). A team's round 0 finds the first, and round 1 the second.
+// Softmax's statistics of part of a row, and how parts merge. A partial is the largest score, and the
+// sum of exp(score - top) as (rest, ties). The logarithm counts the scores that equal the top apart,
+// since 1 + rest would lose a small rest. A team's round 0 finds the top, and round 1 the sum.
 
 #define JOINED(a, b, round) (round == 0 ? max(a, b) : (a) + (b))
 #include "common/team.glsl"
@@ -22,40 +23,59 @@ vec4 exponential(vec4 d) {
 
 Pack exponential(Pack d) { return Pack(exponential(d[0]), WIDTH == 8 ? exponential(d[1]) : d[1]); }
 
+vec4 ties_of(vec4 d) { return NORM == LOG_SOFTMAX ? vec4(equal(d, vec4(0))) : vec4(0); }
+vec4 rest_of(vec4 d, vec4 e) { return NORM == LOG_SOFTMAX ? mix(e, vec4(0), equal(d, vec4(0))) : e; }
+
+// Of the distances from the top, and their exponentials.
+vec2 sum_of(Pack d, Pack e) {
+    return vec2(total(Pack(rest_of(d[0], e[0]), rest_of(d[1], e[1]))), total(Pack(ties_of(d[0]), ties_of(d[1]))));
+}
+vec2 sum_of(float d, float e) { return vec2(rest_of(vec4(d), vec4(e)).x, ties_of(vec4(d)).x); }
+
 // `distances` is the sum of the arguments of those exponentials. It is NaN if any is.
-float checked(float sum, float distances) { return is_nan(vec4(distances)).x ? distances : sum; }
+vec2 checked(vec2 sum, float distances) { return vec2(is_nan(vec4(distances)).x ? distances : sum.x, sum.y); }
 
-float sum_under(vec2 part, float top) { return part.y * exponential(vec4(part.x - top)).x; }
-
-vec2 merged(vec2 a, vec2 b) {
-    float top = max(a.x, b.x);
-    return vec2(top, sum_under(a, top) + sum_under(b, top));
+vec2 sum_under(vec3 part, float top) {
+    if (NORM == LOG_SOFTMAX && part.x == top) return part.yz;
+    return vec2((NORM == LOG_SOFTMAX ? part.y + part.z : part.y) * exponential(vec4(part.x - top)).x, 0);
 }
 
-vec2 team_merge(vec2 mine) {
+vec3 merged(vec3 a, vec3 b) {
+    float top = max(a.x, b.x);
+    return vec3(top, sum_under(a, top) + sum_under(b, top));
+}
+
+vec3 team_merge(vec3 mine) {
 #ifdef SERIAL
     return mine;
 #else
     float top = team_sum(mine.xx, 0).x;
-    return vec2(top, team_sum(vec2(sum_under(mine, top)), 1).x);
+    return vec3(top, team_sum(sum_under(mine, top), 1));
 #endif
 }
 
 // What turns an exponential, or for the logarithm a score less the top, into the result.
-vec4 finisher(vec4 sum) {
-    bvec4 spoiled = bvec4(uvec4(is_nan(sum)) | uvec4(equal(sum, vec4(0))));
-    return mix(NORM == LOG_SOFTMAX ? log(sum) : 1.0 / sum, vec4(NOT_A_NUMBER), spoiled);
+vec4 finisher(vec4 rest, vec4 ties) {
+    vec4 by = 1.0 / rest, sum = rest;
+    if (NORM == LOG_SOFTMAX) {
+        precise vec4 r = rest + (ties - 1.0);
+        vec4 series = r * (1.0 - r * (0.5 - r * (1.0 / 3.0 - r * 0.25)));
+        sum += ties;
+        by = mix(log(sum), series, lessThan(r, vec4(1.0 / 16)));
+    }
+    return mix(by, vec4(NOT_A_NUMBER), bvec4(uvec4(is_nan(sum)) | uvec4(equal(sum, vec4(0)))));
 }
+float finisher(vec2 sum) { return finisher(sum.xxxx, sum.yyyy).x; }
 
-Pack finished(Pack value, Pack by) { return NORM == LOG_SOFTMAX ? value - by : times(value, by); }
+Pack finished(Pack value, Pack by) { return NORM == LOG_SOFTMAX ? centred(value, by) : times(value, by); }
 
-// Declares `vec2 merge_parts(first, count)`.
+// Declares `vec3 merge_parts(first, count)`.
 #define PARTIALS_INPUT(name, slot) \
     layout(binding = slot) restrict readonly buffer name##4 { vec4 name##_quads[]; }; \
-    vec2 merge_parts(uint first, uint count) { \
-        vec2 mine = vec2(LOWEST, 0); \
+    vec3 merge_parts(uint first, uint count) { \
+        vec3 mine = vec3(LOWEST, 0, 0); \
         first += p.name##_at; \
         for (uint i = MEMBER; i < count; i += TEAM) mine.x = max(mine.x, name##_quads[first + i].x); \
-        for (uint i = MEMBER; i < count; i += TEAM) mine.y += sum_under(name##_quads[first + i].xy, mine.x); \
+        for (uint i = MEMBER; i < count; i += TEAM) mine.yz += sum_under(name##_quads[first + i].xyz, mine.x); \
         return team_merge(mine); \
     }

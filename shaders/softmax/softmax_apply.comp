@@ -18,9 +18,9 @@ OUTPUT(y, 1, Y_TYPE)
 PARTIALS_INPUT(stats, 3)
 
 vec2 scaling_for(Segment s) {
-    vec2 row = MEASURE ? measure(whole_row(s))
-             : MERGE ? merge_parts(s.row * p.parts, p.parts) : stats_quads[s.row + p.stats_at].xy;
-    return vec2(row.x, finisher(row.yyyy).x);
+    vec3 row = MEASURE ? measure(whole_row(s))
+             : MERGE ? merge_parts(s.row * p.parts, p.parts) : stats_quads[s.row + p.stats_at].xyz;
+    return vec2(row.x, finisher(row.yz));
 }
 
 void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {

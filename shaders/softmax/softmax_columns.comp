@@ -33,17 +33,18 @@ vec4 down_columns(vec4 value, uint round) {
 void main() {
     uint own = p.first + gl_WorkGroupID.x * ACROSS + INVOCATION % ACROSS, member = INVOCATION / ACROSS;
     uint column = min(own, p.end - 1) * WIDTH, start = column + column / p.width * (p.height - 1) * p.width;
-    vec4 held[PACKS], top = vec4(LOWEST), sum = vec4(0), distances = vec4(0);
+    vec4 held[PACKS], top = vec4(LOWEST), rest = vec4(0), ties = vec4(0), distances = vec4(0);
     [[unroll]] for (uint k = 0; k < PACKS; k++)
         held[k] = load_scores(start + min(member + k * TEAM, p.height - 1) * p.width, WIDTH)[0];
     [[unroll]] for (uint k = 0; k < PACKS; k++) top = max(top, held[k]);
     top = down_columns(top, 0);
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         vec4 d = held[k] - top, e = exponential(d);
-        if (member + k * TEAM < p.height) sum += e, distances += d;
+        if (member + k * TEAM < p.height) rest += rest_of(d, e), ties += ties_of(d), distances += d;
         held[k] = NORM == LOG_SOFTMAX ? d : e;
     }
-    vec4 by = finisher(down_columns(mix(sum, distances, is_nan(distances)), 1));
+    if (NORM == LOG_SOFTMAX) ties = down_columns(ties, 1);
+    vec4 by = finisher(down_columns(mix(rest, distances, is_nan(distances)), 1), ties);
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint row = member + k * TEAM;
         if (own < p.end && row < p.height)

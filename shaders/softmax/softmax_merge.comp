@@ -11,6 +11,6 @@ layout(binding = 1) writeonly buffer stats4 { vec4 stats_quads[]; };
 
 void main() {
     uint unit = min(UNIT, p.end - 1), skipped = unit % p.pieces * p.piece_parts;
-    vec2 part = merge_parts(unit / p.pieces * p.parts + skipped, min(p.piece_parts, p.parts - skipped));
-    if (UNIT < p.end && MEMBER == 0) stats_quads[unit + p.stats_at] = part.xyxy;
+    vec3 part = merge_parts(unit / p.pieces * p.parts + skipped, min(p.piece_parts, p.parts - skipped));
+    if (UNIT < p.end && MEMBER == 0) stats_quads[unit + p.stats_at] = part.xyzz;
 }

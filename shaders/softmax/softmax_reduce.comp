@@ -14,6 +14,6 @@ layout(binding = 1) writeonly buffer stats4 { vec4 stats_quads[]; };
 
 void main() {
     Segment s = my_segment();
-    vec2 part = measure(s);
-    if (s.live && MEMBER == 0) stats_quads[UNIT + p.stats_at] = part.xyxy;
+    vec3 part = measure(s);
+    if (s.live && MEMBER == 0) stats_quads[UNIT + p.stats_at] = part.xyzz;
 }

@@ -20,7 +20,8 @@ void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {
 void main() {
     Segment own = my_segment(), s = whole_row(own);
     load_row(s);
-    float top = LOWEST, sum = 0, distances = 0;
+    float top = LOWEST, distances = 0;
+    vec2 sum = vec2(0);
     // A pack past the end repeats the last one, so it changes only the sum.
     [[unroll]] for (uint k = 0; k < PACKS; k++) top = max(top, largest(held[k]));
     if (s.packs == 0) top = LOWEST;
@@ -32,13 +33,13 @@ void main() {
 
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         Pack d = centred(held[k], splat(top)), e = exponential(d);
-        if (MEMBER + k * TEAM < s.packs) sum += total(e), distances += total(d);
+        if (MEMBER + k * TEAM < s.packs) sum += sum_of(d, e), distances += total(d);
         held[k] = NORM == LOG_SOFTMAX ? d : e;
     }
     [[unroll]] for (uint k = 0; k < EDGES; k++) {
         float d = edge[k] - top, e = exponential(vec4(d)).x;
-        sum += e, distances += d;
+        sum += sum_of(d, e), distances += d;
         edge[k] = NORM == LOG_SOFTMAX ? d : e;
     }
-    store_row(s, own, finisher(team_sum(vec2(checked(sum, distances)), 1).xxxx).xx);
+    store_row(s, own, vec2(finisher(team_sum(checked(sum, distances), 1))));
 }

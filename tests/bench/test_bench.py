@@ -144,8 +144,8 @@ def test_mistakes(arguments, message):
 
 
 def test_a_filter_that_matches_nothing_lists_the_workloads():
-    status, _, err = bench("--filter", "bert")
+    status, _, err = bench("--filter", "yolo")
     assert status == 1
     assert err.startswith(
-        "vknorm: error: --filter bert matches no workload; they are sd15-unet-64,"
+        "vknorm: error: --filter yolo matches no workload; they are sd15-unet-64,"
     )

@@ -226,3 +226,19 @@ def test_without_ml_dtypes_it_says_what_it_left_out(monkeypatch):
     status, out, _ = vknorm_command(f"check {ONE} {HALVES} --json r.json")
     assert (status, out.splitlines()[0], read("r.json")["left_out"]) == (0, note, [HALVES])
     is_refused(f"check {HALVES}", f"nothing to run: {note}")
+
+
+def test_bindings_with_other_names_fail_their_cases():
+    shaders = edited("void main", "void main")
+    path = Path("my shaders", "coefficients.comp")
+    path.write_text(path.read_text().replace("scale_words", "output_words"))
+    status, out, err = vknorm_command(f"check {shaders} coefficients.full")
+    assert (status, err) == (1, "")
+    assert f"FAILED {ONE}: raised ShaderError: coefficients.full has no binding for scale" in out
+
+
+@pytest.mark.parametrize("text", ["gn", "gn.comp"])
+def test_a_shader_that_no_case_runs_does_not_pass(text):
+    (copy_shaders(Path("copy")) / "gn.comp").touch()
+    advice = "test a shader of your own with vknorm.testing.cases_for or guarded"
+    is_refused(f"check --shaders copy {text}", f"never ran gn: no case reaches gn.comp; {advice}")

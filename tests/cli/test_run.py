@@ -40,6 +40,8 @@ CALLS = {
     ),
     "normalize": ("--p 1 --axis 2", dict(p=1, axis=2)),
     "scale_shift": ("--activation clip,-1,2", dict(activation=("clip", -1, 2), scale=C1, shift=C2)),
+    "softmax": ("--scale 0.5", dict(scale=0.5, mask=W1 > 0.7)),
+    "log_softmax": ("--axis 1", dict(axis=1, mask=W2)),
     "moments": ("--axes -2,-1 --keepdims", dict(axes=(-2, -1), keepdims=True)),
     "coefficients": ("--eps 1", dict(eps=1, var=C2, weight=C3, bias=C4)),
 }

@@ -18,7 +18,7 @@ SOURCES = {
     "GroupNormalization": ("groupnormalization", 2),
     "InstanceNormalization": ("instance_normalization", 3),
     "LayerNormalization": ("layernormalization", 19),
-    "LogSoftmax": ("logsoftmax", 7),
+    "LogSoftmax": ("logsoftmax", 20),
     "Softmax": ("softmax", 7),
     "LpNormalization": ("lpnormalization", 7),
     "LRN": ("lrn", 3),
@@ -59,7 +59,7 @@ def through_new_ops(model, inputs):
 def test_all_were_found():
     found = collections.Counter(case.model.graph.node[0].op_type for case in CASES)
     known = collections.Counter({name: count for name, (_, count) in SOURCES.items()})
-    assert known.total() == 74
+    assert known.total() == 87
     assert found == known if onnx.__version__.startswith("1.24.") else found >= known
 
 

@@ -46,6 +46,9 @@ def test_the_promised_signatures(name, module):
     expected = SIGNATURES[name]
     expected += ", residual=None, pre_bias=None, sum_out=None" * (name in FUSING)
     expected += ", activation=None, out=None" * (name in SHAPED)
+    if name == "rms_norm":
+        expected = expected.replace(" sum_out", " gate=None, sum_out")
+        expected = expected.replace(" out=", " gate_activation='silu', out=")
     assert str(inspect.Signature(bare)) == f"({expected}, device=None)"
 
 

@@ -50,6 +50,14 @@ def test_a_large_mask_costs_the_rest_no_accuracy(name, hidden):
         assert_accurate(y * np.float32(0.9999), name, x, mask=mask)
 
 
+@table(every=2, plan=PLANS, axis=[0, 1])
+def test_a_near_certain_class_keeps_its_small_logarithm(plan, axis):
+    x = np.full((12, 12), -20, np.float32) + 20 * np.eye(12, dtype=np.float32)
+    with on(plan):
+        y = vknorm.log_softmax(x, axis)
+    np.testing.assert_allclose(np.diag(y), -11 * np.exp(-20), rtol=2e-5)
+
+
 def test_the_bound_is_relative_for_small_shares():
     x = np.float32([[30, -30]])
     with pytest.raises(AssertionError, match=r"result\[0, 1\] is 0, exact 8.7"):
@@ -80,8 +88,18 @@ def test_a_mask_in_a_graph():
 
     graph = vknorm.capture(masked, x, vknorm.asarray(keep, bool))
     assert_accurate(graph(x, ~keep), "softmax", x, mask=~keep)
-    with pytest.raises(TypeError, match=r"would be added; give it vknorm.asarray\(mask, bool\)"):
-        vknorm.capture(masked, x, keep)
+    for fn in masked, lambda x, mask: masked(x, mask.copy()):
+        with pytest.raises(TypeError, match=r"give it vknorm.asarray\(mask, mask.dtype\)"):
+            vknorm.capture(fn, x, keep)
+        with pytest.raises(ValueError, match=r"^array 1 must be float32 .*; got bool"):
+            vknorm.capture(fn, x, x[0])(x, keep)
+
+
+def test_boolean_masks_combine_into_one():
+    a, b = vknorm.asarray([1, 1, 0], bool), vknorm.asarray([[1, 0, 1], [0, 0, 0]], bool)
+    np.testing.assert_array_equal(a + b, a.numpy() + b.numpy(), strict=True)
+    b *= a
+    np.testing.assert_allclose(vknorm.softmax([1, 2, 3], mask=(a * b)[0]), [1, 0, 0], 1e-6)
 
 
 @table(shape=[(0, 3), (3, 0), (1, 1)])

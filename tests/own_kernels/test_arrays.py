@@ -216,3 +216,39 @@ def test_arrays_of_two_devices_are_refused():
         assert_array_equal(y, x)
     with pytest.raises(vknorm.Error, match="was closed"):
         copying()(x.numpy(), y, threads=4)
+
+
+def test_one_array_at_two_bindings_may_be_read_only_at_the_first():
+    y = np.float32([1, 2])
+    scaling()(np.broadcast_to(y, (1, 2)), y, push={"n": 2, "a": 3}, threads=2)
+    assert y.tolist() == [3, 6]
+
+
+def test_bytes_are_the_buffers_own_values():
+    y = np.zeros(2, np.float32)
+    copying()(np.float32([1.5, 2]).tobytes(), y, threads=2)
+    assert y.tolist() == [1.5, 2]
+    with refused(copying(), TypeError, "x must be float32; got 3 bytes"):
+        copying()(b"abc", y, threads=2)
+
+
+def test_capture_does_not_turn_a_structs_integers_into_floats():
+    declarations = "layout(binding = 0) readonly buffer X { uint n; int ids[]; };"
+    called = kernel(declarations + "layout(binding = 1) buffer Y { float y[]; };", "y[i] = ids[i];")
+
+    def convert(ids):
+        called(ids, y := vknorm.empty(4), threads=4)
+        return y
+
+    ids = np.int32([4, 1, 2, 3, 4])
+    with pytest.raises(TypeError, match=r"^X was given to vknorm.capture as host data"):
+        vknorm.capture(convert, ids)
+    assert vknorm.capture(convert, vknorm.asarray(ids, ids.dtype))(ids).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("length", [0, -1])
+def test_an_array_that_a_constant_empties_never_reaches_the_driver(length):
+    shared = "layout(constant_id = 3) const int N = 2; shared float s[2 * N];"
+    called, y = kernel(pair() + shared, "s[0] = x[0]; y[0] = s[0];"), np.zeros(1, np.float32)
+    with refused(called, ValueError, "with these constants, an array has a length of less than 1"):
+        called([1], y, constants={"N": length}, threads=1)

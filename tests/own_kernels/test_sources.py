@@ -185,3 +185,31 @@ def test_spirv_needs_no_compiler(monkeypatch):
     code = shader_of(vknorm.Kernel(source(Y, "y[i] = 7;"))).code
     monkeypatch.setattr(glsl, "find_glslang", None)
     assert value(code) == 7
+
+
+BODY = "#version 450\nlayout(binding = 0) buffer Y { float y[]; };\n"
+
+
+def first_value(text, **options):
+    vknorm.Kernel(BODY + text, **options)(y := np.zeros(1, np.float32), workgroups=1)
+    return y[0]
+
+
+def test_comments_hide_includes_and_extensions(tmp_path):
+    (tmp_path / "a.glsl").write_text('/* Use it so:\n#include "a.glsl"\n*/ const float A = 3;')
+    text = '// needs GL_GOOGLE_include_directive\n#include "a.glsl"\nvoid main() { y[0] = A; }'
+    assert first_value(text, include_dirs=tmp_path) == 3
+
+
+def test_glslang_finds_no_file_that_the_cache_does_not_know(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "a.glsl").write_text("const float A = 3;")
+    with pytest.raises(vknorm.ShaderError, match=r"header name: \.\./a\.glsl"):
+        first_value('#include "../a.glsl"\nvoid main() { y[0] = A; }')
+
+
+def test_another_entry_point_beside_main():
+    text = "void main() { y[0] = 1; }\nvoid other() { y[0] = 2; }"
+    assert (first_value(text), first_value(text, entry="other")) == (1, 2)
+    with pytest.raises(vknorm.ShaderError, match="has no entry point 'typo'"):
+        first_value(text, entry="typo")

@@ -13,8 +13,8 @@ import vknorm
 from vknorm._runtime import loader
 
 ADVICE = (
-    "Install your GPU's Vulkan driver; on Debian and Ubuntu, "
-    "`sudo apt install libvulkan1 mesa-vulkan-drivers` covers AMD, Intel and a software driver."
+    "Install your GPU's Vulkan driver, or Mesa's lavapipe, which needs no GPU: "
+    "`sudo apt install libvulkan1 mesa-vulkan-drivers`."
 )
 FILES = ["libvk_swiftshader.so", "vk_swiftshader_icd.json", "libvulkan.so.1"]
 UNCHOSEN = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES"])
@@ -23,6 +23,7 @@ UNCHOSEN = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_
 def bare_machine(root, has_loader):
     """Hide the environment's own SwiftShader, and look for browsers under `root`."""
     sys.prefix = root
+    loader.platform.freedesktop_os_release = lambda: {"ID": "ubuntu", "ID_LIKE": "debian"}
     loader._BROWSERS[:] = [(root + folder, pattern) for folder, pattern in loader._BROWSERS]
     if not has_loader:
         loader._SYSTEM_LOADERS[:] = ["libvulkan-that-is-absent.so.1", "libm.so.6"]
@@ -58,6 +59,21 @@ def install_swiftshader(folder):
     for name in FILES:
         source = Path(sys.prefix, "share/vknorm/swiftshader", name)
         (folder / name).symlink_to(source.resolve(strict=True))
+
+
+@pytest.mark.parametrize(
+    ("release", "ending"),
+    [
+        (
+            {"ID": "rocky", "ID_LIKE": "rhel centos fedora"},
+            "`sudo dnf install vulkan-loader mesa-vulkan-drivers`.",
+        ),
+        ({"ID": "other"}, "which needs no GPU."),
+    ],
+)
+def test_the_advice_is_the_distributions_own_command(monkeypatch, release, ending):
+    monkeypatch.setattr(loader.platform, "freedesktop_os_release", lambda: release)
+    assert loader._advice().endswith(ending)
 
 
 def test_no_loader(tmp_path):

@@ -83,7 +83,8 @@ def test_a_fault_that_cannot_be_planted_is_not_caught(work, device):
 
 
 def test_a_case_that_fails_anyway_catches_nothing(tmp_path, device):
-    tool.plant(FAULTS["coefficients_of_wrong_group"], copy_shaders(tmp_path / "clean"))
+    fault, source = FAULTS["coefficients_of_wrong_group"], copy_shaders(tmp_path / "clean")
+    (source / fault.file).write_text(tool.planted(fault, source))
     tool.compiler.compile_folder(tmp_path / "clean", tmp_path / "spirv")
     name = "coefficients-float32-37x8-offset-default"
     verdict = tool.try_fault(replace(HARMLESS, first=name), [str(device.info.index)], tmp_path)

@@ -30,6 +30,7 @@ CALLS = [
     ("moments", X, {"axes": [2], "keepdims": True}),
     ("coefficients", X[0, :3, 0, :2], {"var": X[1, :3, 0, :2].abs(), "weight": FOUR}),
     ("coefficients", -FOUR, {"var": FOUR}),
+    ("coefficients", torch.tensor(1.0), {"var": FOUR, "weight": torch.tensor(2.0)}),
 ]
 
 

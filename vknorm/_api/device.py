@@ -8,6 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -263,6 +264,7 @@ def check_device(device: object, own: Engine) -> None:
         )
 
 
+default: ContextVar[Device | None] = ContextVar("default", default=None)  # while a test runs
 _shared: dict[tuple[int, str], Device] = {}  # by hardware and profile
 _shared_lock = threading.Lock()
 _resolved: dict[tuple[object, object, object], Device] = {}  # by selector and variables
@@ -272,6 +274,8 @@ def resolve(device: object) -> Device:
     """Turn a `device=` argument into a Device. Selectors of the same hardware share one."""
     if isinstance(device, Device):
         return device
+    if device is None and (chosen := default.get()):
+        return chosen
     if not (device is None or type(device) is str or type(device) is int):
         return _share(device)
     key = device, os.environ.get("VKNORM_DEVICE"), os.environ.get("VKNORM_PROFILE")

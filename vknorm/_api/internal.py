@@ -4,10 +4,12 @@ beside the public interface and `_core`.
 
 from vknorm._api.array import unwrapped
 from vknorm._api.benchmark import rotation, timed
-from vknorm._api.device import DeviceLike, engine_of, resolve, select, target_of
+from vknorm._api.device import DeviceLike, default, engine_of, resolve, select, target_of
 from vknorm._api.kernel import shader_of
 from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
+from vknorm._execution.engine import Engine
+from vknorm._execution.launching import watcher
 from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
@@ -17,4 +19,8 @@ from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
 from vknorm._planning.profiles import PROFILES, find_profile
 from vknorm._planning.target import FORCED_PLANS, Target, Tuning
 from vknorm._runtime.session import live_objects
+from vknorm._shaders import mutation
+from vknorm._shaders.glsl import decoded, read
+from vknorm._shaders.layout import filled
 from vknorm._shaders.library import Library, compile_edited, library
+from vknorm._shaders.shader import Shader

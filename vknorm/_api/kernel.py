@@ -69,9 +69,10 @@ class Kernel:
         folders = [*map(Path, include_dirs)]
         data, path, compiled = _read(source)
         if not compiled:
-            # GLSL starts at main, so another entry point takes that name.
-            macros = {**(defines or {}), **({} if entry == "main" else {entry: "main"})}
-            data, entry = glsl.compile_glsl(data, path, macros, folders, target), "main"
+            data, entry = (
+                glsl.compile_glsl(data, path, defines or {}, folders, target, entry),
+                "main",
+            )
         elif defines or folders or target:
             raise ValueError("defines, include_dirs and target are for GLSL; this is SPIR-V")
         try:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import vknorm
-from vknorm._cli import bench, check, export, info, inspect, run
+from vknorm._cli import bench, check, export, info, inspect, mutate, run
 
 _COMMANDS = {
     "info": info,
@@ -21,6 +21,7 @@ _COMMANDS = {
     "run": run,
     "export": export,
     "inspect": inspect,
+    "mutate": mutate,
 }
 
 _EXAMPLES = """\
@@ -95,8 +96,11 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    own, words = list(sys.argv[1:] if argv is None else argv), []
+    if own[:1] == ["mutate"] and "--" in own:  # argparse would alter the user's command
+        own, words = own[: own.index("--")], own[own.index("--") + 1 :]
     try:
-        args = _parser().parse_args(_join_negatives(sys.argv[1:] if argv is None else argv))
+        args = _parser().parse_args(_join_negatives(own), argparse.Namespace(words=words))
         with warnings.catch_warnings(), _unwinding_on_sigterm():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             status = int(_COMMANDS[args.command].run(args))
@@ -111,4 +115,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (vknorm.Error, ValueError, TypeError, OSError, MemoryError) as error:
         _say("error", _explain(error))
-        return 1
+        return mutate.ERROR_STATUS if own[:1] == ["mutate"] else 1

@@ -14,7 +14,7 @@ from vknorm._api.internal import compile_edited, engine_of, library
 from vknorm._core.files import replacing
 from vknorm.testing import _report
 from vknorm.testing._runner import Outcome, profile_of, run_trial
-from vknorm.testing._selection import select
+from vknorm.testing._selection import OWN_SHADERS, edited_shaders, select
 from vknorm.testing._trial import Trial
 
 
@@ -83,6 +83,10 @@ def run(args: argparse.Namespace) -> int:
         if file:
             file.write(json.dumps(report, indent=1).encode() + b"\n")
         summary = _summary(outcomes, len(cases), len(shaders.names))
+    ran = {shader.partition(".")[0] for outcome in outcomes for shader in outcome.shaders}
+    whole = len(outcomes) == len(cases) and not args.filters
+    if whole and (never := sorted(edited_shaders(target) - ran)):
+        print(f"never ran {', '.join(never)}; {OWN_SHADERS}")
     if baseline:
         print(*_report.compare(baseline, report), sep="\n")
     print(summary)

@@ -6,7 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from vknorm._runtime.stream import Program
 from vknorm._runtime.transfer import Download, Upload
 
 _MOST_CACHED = 1024
+_Result = TypeVar("_Result")
 
 
 class Storage:
@@ -72,7 +73,7 @@ class Engine:
         self.jobs: dict[Hashable, Job] = {}  # by signature
         self.plans: dict[Hashable, Plan] = {}  # by problem, so whatever the scalars
         self._subgroups_work, self._trusts_subgroups = subgroups_work, False
-        self._uncounted: Counter[str] = Counter()  # what that question took
+        self._uncounted: Counter[str] = Counter()
 
     def retarget(self, target: Target) -> None:
         """Plan for other limits from now on."""
@@ -100,9 +101,7 @@ class Engine:
         fast = any(dispatch.shader.subgroup_operations for dispatch in call.plan.dispatches)
         try:
             if fast and not self._trusts_subgroups:
-                before = self.counters()
-                self._trusts_subgroups = self._subgroups_work(self)
-                self._uncounted.update({n: now - before[n] for n, now in self.counters().items()})
+                self._trusts_subgroups = self.aside(lambda: self._subgroups_work(self))
             job = self.load(call) if self._trusts_subgroups or not fast else None
         except Error as error:
             if not fast or isinstance(error, OutOfMemoryError | DeviceLostError):
@@ -113,6 +112,15 @@ class Engine:
             self.retarget(replace(self.target, subgroups=False))
             return self._new_job(key, operation, signatures, options)
         return self._kept(key, job)
+
+    @in_session
+    def aside(self, work: Callable[[], _Result]) -> _Result:
+        """Do work that the user did not ask for, and leave it out of the counters."""
+        before = self.counters()
+        try:
+            return work()
+        finally:
+            self._uncounted.update({n: now - before[n] for n, now in self.counters().items()})
 
     @in_session
     def remember(self, key: Hashable, call: Call) -> Job:

@@ -1,7 +1,8 @@
 """A call of a user's kernel. It is planned once for each signature, like an operation's."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,19 +14,23 @@ from vknorm._core.host import placement
 from vknorm._core.view import View, dense, share_memory
 from vknorm._execution.arguments import check_host_output, escaped, refuse_mix
 from vknorm._execution.binding import Call, check_size
-from vknorm._execution.calls import recording, recordings
+from vknorm._execution.calls import recording, recordings, to_host
 from vknorm._execution.engine import Engine, Job, Resident
 from vknorm._execution.recording import Recording
 from vknorm._execution.transfers import upload
 from vknorm._planning.builder import make_plan
 from vknorm._planning.launch import BITS, Launch, Operand, elements
 from vknorm._planning.limits import call_obstacles, obstacles
-from vknorm._planning.plan import Plan
+from vknorm._planning.plan import Dispatch, Plan
 from vknorm._runtime.pages import LARGE
 from vknorm._shaders.contents import Contents
 from vknorm._shaders.parameters import Parameters
 
 Grid = tuple[int, int, int]
+# It sees each dispatch that is about to be queued, and the array of each of its bindings.
+watcher: ContextVar[Callable[[Engine, Dispatch, list[Any]], None] | None] = ContextVar(
+    "watcher", default=None
+)
 
 
 class _Host(NamedTuple):
@@ -43,10 +48,19 @@ def launch(
     if recordings and (found := recording()):
         return _record(found, engine, parameters, values, grid, push)
     job, arguments = _job(engine, parameters, values, grid)
+    if (watch := watcher.get()) and job.program.parts:
+        (own,) = (replace(d, push=push) for d in job.call.plan.dispatches if d.shader.foreign)
+        engine.aside(lambda: watch(engine, own, [*map(_on_host, parameters.contents, values)]))
     if push and job.program.parts:
         whole = job.push[: job.foreign_at] + push + job.push[job.foreign_at + len(push) :]
         job = Job(job.call, job.program, whole)
     engine.run(job, arguments)
+
+
+def _on_host(contents: Contents, value: Any) -> NDArray[Any] | None:
+    if type(value) is Resident:
+        return to_host(value)
+    return None if value is None else contents.from_host(value)
 
 
 def _job(
@@ -76,8 +90,10 @@ def _job(
             view = dense(bits.dtype.name, bits.shape, slot=first)
             lendable = bits.flags.c_contiguous and bits.nbytes >= LARGE
             signatures[slot] = _Host(array.dtype.name, view, lendable)
-            if contents.binding.written:
-                hosts.setdefault(first, bits)
+            if contents.binding.written and first not in hosts:
+                hosts[first] = bits
+                if first != slot and bits.size:  # the earlier view may be read-only
+                    arguments[first] = bits.reshape(arguments[first].shape)
     for a, b in itertools.combinations(hosts, 2) if hosts else ():
         if share_memory(hosts[a], hosts[b]):
             raise _overlapping(parameters.contents[a], parameters.contents[b])
@@ -174,6 +190,8 @@ def _record(
             raise ValueError(
                 f"inside vknorm.capture, {contents.name} must be a vknorm.Array; got {kind}"
             )
+        if type(value) is Resident and "float32" not in (contents.scalars or ()):
+            record.keep_dtype(contents.name, value)
     job, arguments = _job(engine, parameters, values, grid, True)
     arrays = [value if type(value) is Resident else None for value in values]
     for slot, _, _ in job.call.uploads:

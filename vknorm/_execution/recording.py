@@ -10,6 +10,7 @@ from vknorm._execution.arguments import escaped, gather
 from vknorm._execution.binding import Call, host_view
 from vknorm._execution.engine import Engine, Resident, Storage
 from vknorm._execution.transfers import upload
+from vknorm._ops.copy import COPY
 from vknorm._ops.declaration import Operation
 from vknorm._planning.plan import Dispatch, Plan
 from vknorm._runtime.pool import size_class
@@ -27,6 +28,8 @@ class Recording:
         self.sizes: dict[object, int] = defaultdict(int)
         self.uses: dict[Storage, dict[View, bool]] = defaultdict(dict)  # -> whether it is written
         self.floated: set[Storage] = set()  # stand for host arguments that held no floats
+        self.typed: set[Storage] = set()
+        self._originals: dict[Storage, Storage] = {}  # of copies
         self._stand_ins: set[Storage] = set()
         self._steps: list[_Step] = []
 
@@ -56,14 +59,26 @@ class Recording:
             engine.session.refuse()
         arrays = _frozen(engine, operation, arrays)
         for name in operation.masks:
-            if (mask := arrays[operation.arrays.index(name)]) and mask.storage in self.floated:
-                raise TypeError(
-                    f"{name} was given to vknorm.capture as host data, which becomes float32 and "
-                    f"would be added; give it vknorm.asarray({name}, bool)"
-                )
+            if mask := arrays[operation.arrays.index(name)]:
+                self.keep_dtype(name, mask)
         call = engine.job(operation, gather(engine, operation, arrays, True)[0], options).call
         pairs = zip(operation.arrays, arrays, strict=True)
-        return self.step(engine, call, [(n, array, n in operation.writes) for n, array in pairs])
+        made = self.step(engine, call, [(n, array, n in operation.writes) for n, array in pairs])
+        if operation is COPY and made[0].view.dtype == arrays[0].view.dtype:
+            self._originals[made[0].storage] = self._original(arrays[0])
+        return made
+
+    def keep_dtype(self, name: str, array: Resident) -> None:
+        """Its dtype decides what it means, so integers and booleans must not turn into floats."""
+        self.typed.add(storage := self._original(array))
+        if storage in self.floated:
+            raise TypeError(
+                f"{name} was given to vknorm.capture as host data, which becomes float32; "
+                f"give it vknorm.asarray({name}, {name}.dtype)"
+            )
+
+    def _original(self, array: Resident) -> Storage:
+        return self._originals.get(array.storage, array.storage)
 
     def step(
         self, engine: Engine, call: Call, uses: Sequence[tuple[str, Resident | None, bool]]

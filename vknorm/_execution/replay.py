@@ -29,6 +29,7 @@ class Replay:
         self.engine, self.session = recording.engine, recording.engine.session
         self.device, self.views = self.engine.owner(), [array.view for array in inputs]
         self._written = [any(recording.uses[array.storage].values()) for array in inputs]
+        self._typed = [array.storage in recording.typed for array in inputs]
         self._live = {storage: uses for storage, uses in recording.uses.items() if storage.span}
         self._writes = any(self._written) or any(any(u.values()) for u in self._live.values())
         self.live_spans = [storage.span for storage in self._live]
@@ -78,6 +79,8 @@ class Replay:
                 dtype = view.dtype if value.dtype.kind in kinds else value.dtype.name
                 if dtype == view.dtype:
                     check_fits(name, value, np.dtype(dtype))
+            elif self._typed[index] and value.dtype.kind in "biu":
+                dtype = value.dtype.name
         if shape != view.shape or dtype != view.dtype:
             raise ValueError(
                 f"{name} must be {view.dtype} of shape {view.shape}, as when it was captured; "

@@ -18,8 +18,10 @@ from vknorm._planning.strided import Staging
 _EXACT_POWERS = {2.0: "SQUARE", 0.5: "ROOT"}
 
 
-def result_dtype(*dtypes: str) -> str:
+def result_dtype(operator: str, *dtypes: str) -> str:
     """NumPy's choice, with float32 for float64 and for integers."""
+    if dtypes == ("bool", "bool") and operator in ("ADD", "MULTIPLY"):  # masks are combined so
+        return "bool"
     wide = {dtype for dtype in dtypes if ITEMSIZE[dtype] > 1}
     return wide.pop() if len(wide) == 1 and wide.isdisjoint(INTEGERS) else "float32"
 
@@ -42,7 +44,7 @@ def _new(
             f"Arrays of shapes {x.shape} and {other.shape} cannot be broadcast together"
         ) from None
     order = next((view.order for view in views if view.shape == shape), None)
-    y = dense(result_dtype(*(view.dtype for view in views)), shape, order)
+    y = dense(result_dtype(operator, *(view.dtype for view in views)), shape, order)
     return _problem(*((other, x) if last else (x, other)), y, operator, number)
 
 
@@ -53,7 +55,9 @@ def _in_place(
     operator: str = "ADD",
     number: int = 0,
 ) -> Result:
-    if out.dtype in INTEGERS:
+    if out.dtype in INTEGERS and not (
+        other and result_dtype(operator, out.dtype, other.dtype) == "bool"
+    ):
         raise TypeError(f"arithmetic gives floats, so it cannot be done in place on {out.dtype}")
     if other and not broadcasts(other.shape, x.shape):
         raise ValueError(
@@ -89,8 +93,12 @@ class Arithmetic:
             read.append(Broadcast.of(builder, name, view and view.broadcast(self.y.shape), order))
         a, b = read
         operands = a.operands | b.operands
-        operands["y"] = staging.writable(self.y, list(operands.values()))
-        width = QUAD // self.y.itemsize
+        if self.y.dtype == "bool":
+            operands["y"] = builder.scratch("float32", self.y.shape, order)
+            staging.scatter_later(self.y, operands["y"])
+        else:
+            operands["y"] = staging.writable(self.y, list(operands.values()))
+        width = QUAD // operands["y"].itemsize
 
         def spans(first: int, end: int) -> dict[str, Span]:
             elements = first * width, min(end * width, size)

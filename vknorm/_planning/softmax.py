@@ -22,6 +22,7 @@ from vknorm._planning.strided import Staging
 # The rows of a column that an invocation may hold, and the packs across that a workgroup must have.
 _HELD_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
 _FEWEST_ACROSS = 4
+_SHARED_BYTES = 32  # for each invocation
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,12 @@ class Softmax:
 def _columns(builder: Builder, work: Work, mask: Broadcast) -> None:
     """Columns that are too long for registers become rows."""
     target, height, width = builder.target, work.grouping.height, work.grouping.width
-    pack, team, workgroup = math.gcd(width, 4), 1, target.workgroup()
+    largest = target.largest_workgroup(_SHARED_BYTES)
+    pack, team, workgroup = math.gcd(width, 4), 1, target.workgroup(_SHARED_BYTES)
     if not target.serial:
-        most = target.largest_workgroup() // _FEWEST_ACROSS
+        most = largest // _FEWEST_ACROSS
         team = min(power_above(ceil_div(height, target.rules.usual_packs)), most)
-        workgroup = min(max(workgroup, target.rules.run_team * team), target.largest_workgroup())
+        workgroup = min(max(workgroup, target.rules.run_team * team), largest)
     packs = next((n for n in _HELD_COUNTS if n * team >= height), None)
     if packs is None or 2 * height * width * 4 > target.span_bytes:
         raise DoesNotFit

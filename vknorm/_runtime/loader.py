@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import platform
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -40,10 +41,15 @@ else:
         ("/opt", "google/chrome*"),
         ("/snap", "chromium/current/usr/lib/chromium-browser"),
     ]
-    _ADVICE = (
-        "Install your GPU's Vulkan driver; on Debian and Ubuntu, "
-        "`sudo apt install libvulkan1 mesa-vulkan-drivers` covers AMD, Intel and a software driver."
-    )
+    _ADVICE = "Install your GPU's Vulkan driver, or Mesa's lavapipe, which needs no GPU."
+# By a Linux distribution's id. Each gets the loader and a driver that needs no GPU.
+_COMMANDS = {
+    "debian": "apt install libvulkan1 mesa-vulkan-drivers",
+    "fedora": "dnf install vulkan-loader mesa-vulkan-drivers",
+    "arch": "pacman -S vulkan-icd-loader vulkan-swrast",
+    "suse": "zypper install libvulkan1 libvulkan_lvp",
+    "alpine": "apk add vulkan-loader mesa-vulkan-swrast",
+}
 
 _lock = threading.Lock()
 _instance: _native.Instance | None = None
@@ -68,6 +74,15 @@ def check_not_forked() -> None:
         )
 
 
+def _advice() -> str:
+    with contextlib.suppress(OSError):
+        release = platform.freedesktop_os_release()
+        for name in f"{release['ID']} {release.get('ID_LIKE', '')}".split():
+            if name in _COMMANDS:
+                return f"{_ADVICE[:-1]}: `sudo {_COMMANDS[name]}`."
+    return _ADVICE
+
+
 def _open() -> _native.Instance:
     found_loader = False
     for loader, variables in _attempts():
@@ -83,9 +98,11 @@ def _open() -> _native.Instance:
     for name in _DRIVER_VARIABLES:
         if found_loader and os.environ.get(name):
             raise NoDeviceError(
-                f"no Vulkan driver works among {name}={os.environ[name]}. {_ADVICE}"
+                f"no Vulkan driver works among {name}={os.environ[name]}. {_advice()}"
             )
-    raise NoDeviceError(f"no Vulkan {'driver' if found_loader else 'loader'} was found. {_ADVICE}")
+    raise NoDeviceError(
+        f"no Vulkan {'driver' if found_loader else 'loader'} was found. {_advice()}"
+    )
 
 
 def _with_devices(loader: str) -> _native.Instance | None:

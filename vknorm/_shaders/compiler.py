@@ -20,9 +20,13 @@ class CompileError(Exception):
     """glslang is missing, or it refused a shader."""
 
 
+def sources(source: Path) -> list[Path]:
+    return [*source.rglob("*.comp"), *source.rglob("*.glsl")]
+
+
 def digest(source: Path) -> str:
     """Fingerprint everything in `source` that affects the compiled modules."""
-    files = sorted([*source.rglob("*.comp"), *source.rglob("*.glsl"), source / TABLE])
+    files = sorted([*sources(source), source / TABLE])
     content = b"\0".join(path.name.encode() + path.read_bytes() for path in files)
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -39,7 +43,7 @@ def compile_folder(source: Path, target: Path) -> None:
 
 def codes(source: Path) -> dict[str, int]:
     """Read the named values of specialization constants."""
-    text = (source / "codes.glsl").read_text("utf-8")
+    text = (source / "codes.glsl").read_text("utf-8-sig")
     return {name: int(n) for name, n in re.findall(r"^const uint (\w+) = (\d+);", text, re.M)}
 
 
@@ -65,7 +69,7 @@ def compile_variant(source: Path, name: str, target: Path) -> Path:
 
 
 def _variants(source: Path) -> Iterator[str]:
-    for line in (source / TABLE).read_text("utf-8").splitlines():
+    for line in (source / TABLE).read_text("utf-8-sig").splitlines():
         if columns := line.partition("#")[0].split():
             yield from map(".".join, itertools.product(*(column.split("|") for column in columns)))
 

@@ -39,8 +39,8 @@ class Contents:
         """The bytes that the shader takes at once of such an array, or None if it takes none."""
         if self.scalars is None or dtype in self.scalars:
             return 1
-        if dtype == "bool" and "uint8" in self.scalars and not self.binding.written:
-            return 1
+        if dtype == "bool" and "uint8" in self.scalars and self.binding.blocks:
+            return None if self.binding.written else 1
         return 4 if dtype in _HALVES and "uint32" in self.scalars and self.binding.blocks else None
 
     def refusal(self, dtype: object) -> TypeError:
@@ -54,9 +54,14 @@ class Contents:
         typed = isinstance(value, bytes) or not isinstance(
             value, list | tuple | range | int | float
         )
-        array = (
-            np.frombuffer(value, np.uint8) if type(value) is bytes else host_array(self.name, value)
-        )
+        if isinstance(value, bytes | bytearray):
+            array = np.frombuffer(value, np.uint8)
+            if self.scalars and self.binding.blocks:
+                if array.size % np.dtype(self.scalars[0]).itemsize:
+                    raise self.refusal(f"{array.size} bytes")
+                array = array.view(self.scalars[0])
+        else:
+            array = host_array(self.name, value)
         if self.scalars is None:
             if not typed or array.dtype.hasobject:
                 raise TypeError(

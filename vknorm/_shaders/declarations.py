@@ -127,6 +127,10 @@ class Declarations:
         """A default of 0 is common where the caller must give a constant."""
         return max(int(self.value(id)), 0)
 
+    def has_empty_array(self) -> bool:
+        lengths = (args[1] for opcode, args in self.defined.values() if opcode == Op.ARRAY)
+        return any(self.defined[id][0] == Op.CONSTANT and self.value(id) < 1 for id in lengths)
+
     def space(self, id: int) -> tuple[int, int]:
         """The size and the alignment of a type without offsets, under std430."""
         if id not in self._spaces:

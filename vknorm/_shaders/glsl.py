@@ -18,13 +18,18 @@ import platformdirs
 
 from vknorm._core.errors import Error, ShaderError, size_text
 from vknorm._core.files import replacing
+from vknorm._shaders import mutation
 from vknorm._shaders.compiler import CompileError, find_glslang
 from vknorm._shaders.spirv import MOST_BYTES
 
 TARGETS = ("vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3")
 _MOST_SECONDS = 60
 _GAP = r"(?:[ \t]|\\\n|/\*[^*\n]*\*/)*"
-_INCLUDE = re.compile(rf'(#{_GAP}include{_GAP})(?:"([^"\n]{{1,999}})"|<([^>\n]{{1,999}})>)')
+_COMMENT = r"//(?:\\\n|.)*|/\*[\s\S]*?(?:\*/|\Z)"
+# It matches comments too, so as to pass over what is in them.
+_INCLUDE = re.compile(
+    rf'(#{_GAP}include{_GAP})(?:"([^"\n]{{1,999}})"|<([^>\n]{{1,999}})>)|{_COMMENT}'
+)
 _EXTENSION = "GL_GOOGLE_include_directive"
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, ]*\))?", re.ASCII)
 
@@ -37,38 +42,53 @@ def read(path: Path) -> bytes:
     return data
 
 
+def decoded(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+
+
 def compile_glsl(
     source: bytes,
     path: Path | None,
     defines: Mapping[str, object],
     folders: Sequence[Path],
     target: str | None,
+    entry: str = "main",
 ) -> bytes:
-    """`path` is where the source lies, if it is a file's."""
+    """`path` is where the source lies, if it is a file's. In the result, `entry` is main."""
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}; got {target!r}")
     flags = [_define(name, value) for name, value in defines.items()]
     files = _Files([*([path.parent] if path else []), *folders])
     files.add(source, path)
-    if _INCLUDE.search(files.texts[0]) and _EXTENSION not in files.texts[0]:
+    if files.texts[1:]:
         flags.append(f"-P#extension {_EXTENSION} : enable")  # as glslc does
+    if entry != "main":
+        files.swap(entry, "main")
     try:
         glslang, environment = find_glslang()
     except CompileError as error:
         raise Error(str(error)) from None
     identity = glslang, os.path.getsize(glslang), os.path.getmtime(glslang)
     key = hashlib.sha256(ascii((identity, files.texts, flags, target)).encode()).hexdigest()
-    entry = platformdirs.user_cache_path("vknorm", False) / "spirv-1" / key
+    kept = platformdirs.user_cache_path("vknorm", False) / "spirv-1" / key
     # An entry is its code's digest and then the code. The cache only ever saves time.
     with contextlib.suppress(OSError):
-        stored = entry.read_bytes()
+        stored = kept.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
-    code = _run([glslang, "--quiet", *flags], environment, files, [target] if target else TARGETS)
-    with contextlib.suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(entry) as file:
-            file.write(hashlib.sha256(code).digest() + code)
+    try:
+        code = _run(
+            [glslang, "--quiet", *flags], environment, files, [target] if target else TARGETS
+        )
+    except ShaderError:
+        if files.has_fault:
+            mutation.note(mutation.INVALID)
+        raise
+    if not files.has_fault:
+        with contextlib.suppress(OSError):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(kept) as file:
+                file.write(hashlib.sha256(code).digest() + code)
     return code
 
 
@@ -90,7 +110,7 @@ class _Files:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.texts: list[str] = []
         self.names: list[str] = []
-        self._folders, self._size = folders, 0
+        self._folders, self._size, self.has_fault = folders, 0, False
         self._numbers: dict[str, int] = {}
         self._open: list[tuple[int, bool]] = []  # (number, whether it has a condition)
 
@@ -100,7 +120,11 @@ class _Files:
 
     def add(self, data: bytes, path: Path | None) -> int:
         number, name = len(self.texts), str(path or "<source>")
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read() + "\n"
+        text = decoded(data) + "\n"
+        if (mutant := mutation.mutated(text)) is not None:
+            mutation.note(mutation.LOADED)
+            self.has_fault |= mutant != text
+            text = mutant + "\n" * (mutant != text)
         self._size += len(data)
         if "\0" in text:
             raise ShaderError(
@@ -117,17 +141,30 @@ class _Files:
         self._open.pop()
         return number
 
+    def swap(self, entry: str, main: str) -> None:
+        """GLSL can only start at main."""
+        word = rf"\b(?:{re.escape(entry)}|{main})\b"
+        code = re.sub(_COMMENT, " ", "\n".join(self.texts))
+        if not re.search(rf"\bvoid\s+{re.escape(entry)}\s*\(", code):
+            raise ShaderError(f"{self.names[0]} has no entry point {entry!r}")
+        swapped = {entry: main, main: entry}
+        self.texts = [re.sub(word, lambda found: swapped[found[0]], text) for text in self.texts]
+
     def _included(self, found: re.Match[str], beside: Path | None) -> str:
-        """One that is missing stays as it is: glslang knows whether it is needed."""
+        """One that is missing gets a number and no file: glslang knows whether it is needed."""
+        if not found[1]:
+            return found[0]
         before = found.string[found.string.rfind("\n", 0, found.start()) + 1 : found.start()]
         folders = [*([beside.parent] if beside and found[2] else []), *self._folders]
         name = Path(found[2] or found[3])
         paths = [name] if name.is_absolute() else [folder / name for folder in folders]
         path = next(filter(os.path.isfile, paths), None)
-        if path is None or before.lstrip().startswith("//"):
-            return found[0]
-        number = self._numbers.get(os.path.realpath(path))
-        if number is None:
+        number = self._numbers.get(os.path.realpath(path)) if path else None
+        if path is None:
+            number = len(self.texts)
+            self.texts.append("")
+            self.names.append(found[2] or found[3])
+        elif number is None:
             number = self.add(read(path), path)
         elif (number, False) in self._open and not before.strip():
             # glslang would go round until it ran out of memory.
@@ -143,7 +180,8 @@ def _run(
     """Take the first target that glslang does not blame."""
     with tempfile.TemporaryDirectory() as folder:
         for number, text in enumerate(files.texts):
-            Path(folder, files.file(number)).write_bytes(text.encode())
+            if text:
+                Path(folder, files.file(number)).write_bytes(text.encode())
         for target in targets:
             words = [*command, "--target-env", target, "-S", "comp", "-o", "out", files.file(0)]
             try:

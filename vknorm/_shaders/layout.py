@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 # NumPy's name for a scalar -> its `struct` code. A boolean takes a word.
 FORMATS = {"bool": "I", "float16": "e", "float32": "f", "float64": "d"}
@@ -33,6 +34,20 @@ def scalar(name: str) -> Type:
 def repeated(name: str, element: Type, length: int, stride: int) -> Type:
     size = (length - 1) * stride + element.size if length else 0
     return Type(name, size, element.scalar, (), element, length, stride)
+
+
+def filled(kind: Type, size: int) -> NDArray[np.bool_]:
+    """Mark those of its first `size` bytes that are a value's, and not padding."""
+    marks = np.zeros(size, bool)
+    if kind.element and (count := min(kind.length or size, size // max(kind.stride, 1) + 1)):
+        reach = min(max(kind.element.size, kind.stride), size)
+        for byte in np.flatnonzero(filled(kind.element, reach)):
+            marks[byte :: max(kind.stride, 1)][:count] = True
+    for _, at, member in kind.members:
+        marks[at:] |= filled(member, max(size - at, 0))
+    if not (kind.element or kind.members):
+        marks[: kind.size] = True
+    return marks
 
 
 def packed(kind: Type, value: Any, name: str) -> bytes:

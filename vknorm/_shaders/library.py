@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from vknorm._core.errors import Error
-from vknorm._shaders import compiler
+from vknorm._shaders import compiler, mutation
+from vknorm._shaders.glsl import decoded
 from vknorm._shaders.shader import Shader
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
@@ -48,6 +50,52 @@ class Library:
         return self
 
 
+class Altered(Library):
+    """The shaders that `clean` made of `source`, with another text for one file of that.
+
+    Those that include the file are compiled when they are needed.
+    """
+
+    def __init__(self, clean: Library, source: Path, file: str, text: str) -> None:
+        vars(self).update(vars(clean), _loaded={})
+        self._clean, self._draft = clean, tempfile.TemporaryDirectory()
+        self._source = shutil.copytree(source, Path(self._draft.name, "shaders"))
+        (self._source / file).write_text(text, "utf-8")
+        self._codes = compiler.codes(self._source)
+        mains = {path.stem: path.relative_to(source).as_posix() for path in source.rglob("*.comp")}
+        touched = {stem for stem, main in mains.items() if file in _included(source, main)}
+        self.touched = {name for name in self.names if name.partition(".")[0] in touched}
+
+    def _read(self, name: str) -> bytes:
+        if name not in self.touched:
+            return self._clean[name].code
+        return compiler.compile_variant(self._source, name, self._source).read_bytes()
+
+
+class _Mutated(Altered):
+    def _read(self, name: str) -> bytes:
+        if name in self.touched:
+            mutation.note(mutation.LOADED)
+        try:
+            return super()._read(name)
+        except compiler.CompileError as error:
+            mutation.note(mutation.INVALID)
+            raise Error(str(error)) from None
+
+
+def _included(source: Path, file: str) -> set[str]:
+    """Name `file` and all that it includes."""
+    names = re.findall(r'^#include "(.+)"', decoded((source / file).read_bytes()), re.M)
+    return {file}.union(*(_included(source, name) for name in names if (source / name).is_file()))
+
+
+def _with_mutation(clean: Library, source: Path) -> Library:
+    for path in compiler.sources(source) if mutation.is_on() else ():
+        if (text := mutation.mutated(decoded(path.read_bytes()))) is not None:
+            return _Mutated(clean, source, path.relative_to(source).as_posix(), text)
+    return clean
+
+
 @functools.cache
 def library() -> Library:
     """Return the shaders of this process.
@@ -64,7 +112,8 @@ def library() -> Library:
     if (source / compiler.TABLE).exists() and (_CHECKOUT / "pyproject.toml").exists():
         digest = compiler.digest(source)
         if built is None or built.digest != digest:
-            return _compile_in_checkout(source, _CHECKOUT / "build" / "spirv" / digest)
+            built = _compile_in_checkout(source, _CHECKOUT / "build" / "spirv" / digest)
+        return _with_mutation(built, source)
     if built is None:
         raise Error("this copy of vknorm has no compiled shaders; install it with `pip install .`")
     return built
@@ -74,7 +123,7 @@ def compile_edited(source: Path) -> Library:
     """Compile a user's copy of shaders/, leaving no files behind."""
     if not (source / compiler.TABLE).is_file():
         raise Error(f"{source} is not a copy of vknorm's shaders/: it has no {compiler.TABLE}")
-    return _compile_in_memory(source, edited=source)
+    return _with_mutation(_compile_in_memory(source, edited=source), source)
 
 
 def _compile(source: Path, target: Path) -> None:

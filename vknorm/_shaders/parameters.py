@@ -28,7 +28,8 @@ class Parameters:
             for key in (binding[:2], *binding.names):
                 self._positions[key].add(position)
         self._constants = {key: c for c in interface.constants for key in (c.id, c.name or c.id)}
-        self._final = not self._constants and min(interface.workgroup_size) > 0
+        sound = min(interface.workgroup_size) > 0 and not interface.has_empty_array
+        self._final = sound and not self._constants
         self._push = interface.push
         self._pack = packer(interface.push, "push")
         self._named = all(name for name, _, _ in interface.push.members)
@@ -120,4 +121,6 @@ def _specialized(shader: Shader, constants: tuple[tuple[int, bytes], ...]) -> Pa
     frozen = replace(shader, code=freeze(shader.code, bits))
     if min(size := frozen.interface.workgroup_size) < 1:
         raise ValueError(f"with these constants, the workgroup size is {size}")
+    if frozen.interface.has_empty_array:
+        raise ValueError("with these constants, an array has a length of less than 1")
     return Parameters(frozen)

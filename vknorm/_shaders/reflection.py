@@ -47,6 +47,8 @@ class Binding(NamedTuple):
     image: Image | None
     used: bool
     written: bool
+    read: bool
+    measured: bool  # the code asks for its length
 
 
 class Constant(NamedTuple):
@@ -65,6 +67,7 @@ class Interface(NamedTuple):
     workgroup_size: tuple[int, ...]
     shared_bytes: int
     features: frozenset[str]
+    has_empty_array: bool  # which no driver takes
 
 
 def reflect(code: bytes, entry: str = "main") -> Interface:
@@ -117,7 +120,9 @@ def _reflect(declared: list[Instruction], functions: list[Instruction], entry: s
             constants[spec] = Constant(spec, module.names[id], kind, module.value(id))
     in_order = tuple(constants[id] for id in sorted(constants))
     workgroup = _workgroup_size(declared, module, function)
-    return Interface(bindings, in_order, push, workgroup, shared, frozenset(features))
+    return Interface(
+        bindings, in_order, push, workgroup, shared, frozenset(features), module.has_empty_array()
+    )
 
 
 def _features(declared: Sequence[Instruction], module: Declarations, found: Usage) -> set[str]:
@@ -209,8 +214,11 @@ def _binding(
             written |= kind in ("buffer", "image")
     if len(forms) > 1:
         raise ShaderError(f"{where} is declared as different kinds of thing")
-    unique, used = tuple(dict.fromkeys(filter(None, names))), not found.used.isdisjoint(variables)
-    return Binding(*place, kind, unique, tuple(blocks), image, used, written)
+    used, read, measured = (
+        not ids.isdisjoint(variables) for ids in (found.used, found.read, found.measured)
+    )
+    unique = tuple(dict.fromkeys(filter(None, names)))
+    return Binding(*place, kind, unique, tuple(blocks), image, used, written, read, measured)
 
 
 def _handle(module: Declarations, type_id: int, where: str) -> tuple[str, Image | None]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from vknorm._shaders.declarations import Declarations
 from vknorm._shaders.spirv import Instruction, Op, damaged
 
-_LOAD, _STORE, _COPY, _ATOMIC_STORE, _ALL_EQUAL = 61, 62, 63, 228, 336
+_LOAD, _STORE, _COPY, _LENGTH, _ATOMIC_STORE, _ALL_EQUAL = 61, 62, 63, 68, 228, 336
 # Opcodes that point into what their first operand points to; that only read it; that write it.
 _DERIVING = {60, 65, 66, 67, 83}
-_READING = {_LOAD, 68, *range(87, 99), *range(100, 108), 227}
+_READING = {_LOAD, _LENGTH, *range(87, 99), *range(100, 108), 227}
+_QUERIES = range(101, 108)  # of an image's size and the like
 _WRITING = {_STORE, _COPY, 99, _ATOMIC_STORE}
 # The atomics, which float and 64-bit data need features for, and the subgroup operations.
 _ATOMICS = dict.fromkeys(range(227, 243), "Atomics")
@@ -28,6 +29,8 @@ class Usage(NamedTuple):
     used: set[int]
     written: set[int]
     escaped: set[int]  # to where they may be written
+    read: set[int]  # their contents may be
+    measured: set[int]  # the code asks for their length
     features: set[str]
 
 
@@ -65,7 +68,8 @@ def reached(instructions: Sequence[Instruction], entry: int) -> list[Instruction
 def usage(instructions: Sequence[Instruction], module: Declarations) -> Usage:
     """Follow each pointer. Any use of one that is not known to be a read lets it escape."""
     roots = {variable: variable for variable in module.variables}
-    pointers, found = roots.keys(), Usage(set(), set(), set(), _features(instructions, module))
+    pointers = roots.keys()
+    found = Usage(set(), set(), set(), set(), set(), _features(instructions, module))
     for opcode, args in instructions:  # first, since a phi may name a pointer that comes later
         if (opcode in _DERIVING or opcode == _LOAD) and args[2] in roots:
             root = roots[args[2]]
@@ -81,10 +85,16 @@ def usage(instructions: Sequence[Instruction], module: Declarations) -> Usage:
             ids, effect = args[:1] if opcode in _WRITING else args[2:3], found.written
         else:
             ids, effect = args[_OPERANDS.get(opcode, slice(None))], found.escaped
-        effect.update(roots[id] for id in ids if id in roots)
+        effect.update(touched := [roots[id] for id in ids if id in roots])
+        if opcode == _LENGTH:
+            found.measured.update(touched)
+        elif opcode in _READING or (opcode in _ATOMICS and opcode not in _WRITING):
+            handle = opcode == _LOAD and touched and module.variables[touched[0]][0] == _HANDLES
+            found.read.update(() if handle or opcode in _QUERIES else touched)
         if opcode in (_STORE, _COPY) and args[1] in roots:
-            (found.used if opcode == _COPY else found.escaped).add(roots[args[1]])
-    found.used.update(found.written, found.escaped)
+            (found.read if opcode == _COPY else found.escaped).add(roots[args[1]])
+    found.read.update(found.escaped)
+    found.used.update(found.written, found.read)
     return found
 
 

@@ -144,14 +144,14 @@ def assert_accurate(
     __tracebackhide__ = True  # pytest then points at the caller's line
     worst = worst_error(result, operation, *args, **kwargs)
     if worst.ratio > 1:
-        raise AssertionError(f"{_name(operation)}: {worst}")
+        raise AssertionError(f"{operation_name(operation)}: {worst}")
 
 
 def worst_error(
     result: Any, operation: str | Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> WorstError:
     """Find the element that `assert_accurate` judges by; a wrong shape is an AssertionError."""
-    name = _name(operation)
+    name = operation_name(operation)
     outputs = OPERATIONS[name].results
     if len(outputs) == 1:
         outputs, result = ("result",), (result,)
@@ -197,7 +197,7 @@ def worst_member_error(result: NDArray[Any], member: Member, arguments: _Argumen
         return _worst_element("result", result, _Expected(exact, bound, 0), False)
 
 
-def _name(operation: str | Callable[..., Any]) -> str:
+def operation_name(operation: str | Callable[..., Any]) -> str:
     name = operation if isinstance(operation, str) else getattr(operation, "__name__", "")
     if name not in reference.__all__:
         known = ", ".join(reference.__all__)
@@ -245,7 +245,7 @@ def _expected(name: str, arguments: _Arguments) -> tuple[_Expected, ...]:
             relative = np.where(growth > 1, np.expm1(np.fmin(_RELATIVE * growth, 50)), _RELATIVE)
             return (_Expected(exact, relative * exact + _NEGLIGIBLE, 0.0),)
         case "rms_norm" if arguments["gate"] is not None:
-            y = reference.rms_norm(**(arguments | {"gate": None}))
+            y = getattr(reference, name)(**{**arguments, "gate": None})
             return (_Expected(exact, _GATE * (np.abs(y) + np.nan_to_num(np.abs(exact / y)))),)
         case "moments":
             mean, var = exact

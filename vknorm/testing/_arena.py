@@ -1,6 +1,6 @@
 """All the buffers of one call, laid out in one array with guard bytes round each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,79 +8,78 @@ import numpy as np
 from numpy.typing import NDArray
 
 import vknorm
-from vknorm._api.internal import ALIGNMENT, Call, Plan, Range, engine_of, round_up, unwrapped
+from vknorm._api.internal import ALIGNMENT, Call, Dispatch, Engine, Plan, Range, round_up, unwrapped
 from vknorm._core.host import placement
 from vknorm._core.view import View
 
-GUARD = 4 * ALIGNMENT  # bytes
+# Poison comes in 16-bit halves. In all three formats these read as NaN, and as large numbers.
+POISONS = 0x7FC1, 0x4B01, 0xCB41
+_OF_EACH_KIND = 61  # counting up from those
 
-# Memory is handled in 16-bit halves. These read as NaN in all three formats, and as a number.
-NAN_POISON, FINITE_POISON = 0x7FC1, 0x4B01
-_POISONS = 61  # of each kind, counting up from those
-
-Memory = NDArray[np.uint16]
+Memory = NDArray[np.uint8]
 
 
 class Arena:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self.outputs = {"result" if n == "out" else n: view for n, view in call.outputs.items()}
+    """`sizes` has the bytes of each slot, and `guard` is a multiple of the alignment."""
 
-        buffers: dict[int, tuple[str, int]] = {}  # slot -> (name, bytes)
-        for name, view in (*call.views.items(), *self.outputs.items()):
-            buffers.setdefault(view.slot, (name, view.buffer_bytes))
-        for index, size in enumerate(call.plan.scratch):
-            buffers[call.slots + index] = f"scratch buffer {index}", size
-        self._buffers = buffers
+    def __init__(self, sizes: Mapping[int, int], guard: int) -> None:
+        self.sizes, self.guard = sizes, guard
         self._starts: dict[int, int] = {}
         self._size = 0
-        for slot, (_, size) in buffers.items():
-            self._starts[slot] = self._size + GUARD
-            self._size += round_up(size, ALIGNMENT) + 2 * GUARD
+        for slot, size in sizes.items():
+            self._starts[slot] = self._size + guard
+            self._size += round_up(size, ALIGNMENT) + 2 * guard
+
+    def bytes(self, memory: Memory, slot: int) -> Memory:
+        return memory[self._starts[slot] :][: self.sizes[slot]]
+
+    def with_guards(self, memory: Memory, slot: int) -> Memory:
+        size = round_up(self.sizes[slot], ALIGNMENT) + 2 * self.guard
+        return memory[self._starts[slot] - self.guard :][:size]
 
     def array(self, memory: Memory, view: View) -> NDArray[Any]:
-        return placement(view).over(memory[self._starts[view.slot] // 2 :])
+        return placement(view).over(memory[self._starts[view.slot] :])
 
     def bits(self, memory: Memory, view: View) -> NDArray[Any]:
         return self.array(memory, view).view(f"u{view.itemsize}")
 
-    def fill(self, arguments: Mapping[str, Any], poison: int) -> Memory:
-        """Return memory in which all but the inputs' elements is poison."""
-        memory = np.empty(self._size // 2, np.uint16)
+    def poisoned(self, poison: int) -> Memory:
+        memory = np.empty(self._size, np.uint8)
         # Buffers differ, or a copy that overran both its ends would leave the guard as it was.
-        for index, start in enumerate(self._starts.values()):
-            memory[(start - GUARD) // 2 :] = poison + index % _POISONS
-        for name, view in self._call.views.items():
-            if name not in self._call.outputs:
-                self.array(memory, view)[...] = arguments[name]
+        for index, slot in enumerate(self._starts):
+            self.with_guards(memory, slot).view(np.uint16)[...] = poison + index % _OF_EACH_KIND
         return memory
 
-    def run(self, device: vknorm.Device, memory: Memory, overhang: int) -> Memory:
-        """Run the plan on a copy of `memory`, with each binding `overhang` bytes longer.
+    def loaded(
+        self, engine: Engine, call: Call, reaching: Callable[[int], bool]
+    ) -> Callable[[Memory], Memory]:
+        """Return a function that runs the call's plan on a copy of some memory.
 
-        Unlike a call, this never replaces a faulty subgroup shader with another.
+        Many drivers drop what lies outside a binding, so those at the positions that `reaching`
+        picks take in the guard after them. A faulty subgroup shader is never replaced with another.
         """
 
-        def moved(part: Range) -> Range:
-            return Range(0, self._starts[part.slot] + part.start, part.size + overhang)
+        def moved(dispatch: Dispatch) -> Sequence[Range]:
+            most = engine.hardware.max_binding_bytes
+            return [
+                Range(0, self._starts[slot] + start, min(size + self.guard * reaching(i), most))
+                for i, (slot, start, size) in enumerate(dispatch.ranges)
+            ]
 
-        dispatches = self._call.plan.dispatches
-        plan = Plan(tuple(replace(d, ranges=tuple(map(moved, d.ranges))) for d in dispatches))
-        array = vknorm.asarray(memory.view(np.float32), device=device)
-        engine, (resident,) = engine_of(device), unwrapped([array])
-        engine.run(engine.load(Call(plan, self._call.scalars)), [resident.storage.span])
-        return array.numpy().view(np.uint16)
+        plan = Plan(tuple(replace(d, ranges=tuple(moved(d))) for d in call.plan.dispatches))
+        job = engine.load(Call(plan, call.scalars))
 
-    def stray_write(self, before: Memory, after: Memory) -> str | None:
-        """Describe the first change outside the outputs' elements and the scratch buffers."""
-        changed = before ^ after
-        for view in self.outputs.values():
-            self.bits(changed, view)[...] = 0
-        for slot, size in enumerate(self._call.plan.scratch, self._call.slots):
-            changed[self._starts[slot] // 2 :][: size // 2] = 0
+        def run(memory: Memory) -> Memory:
+            array = vknorm.asarray(memory, np.uint8, engine.owner())
+            engine.run(job, [resident.storage.span for resident in unwrapped([array])])
+            return array.numpy()
+
+        return run
+
+    def first_of(self, changed: Memory) -> tuple[int, int] | None:
+        """The slot that the first byte other than 0 is in or beside, and its place in that."""
         if not changed.any():
             return None
-        at = 2 * int(np.flatnonzero(changed)[0])
-        slot = [slot for slot, start in self._starts.items() if start - GUARD <= at][-1]
-        name, size = self._buffers[slot]
-        return f"stray write at byte {at - self._starts[slot]} of {name}, which has {size} bytes"
+        at = int((changed != 0).argmax())
+        slot = [slot for slot, start in self._starts.items() if start - self.guard <= at][-1]
+        return slot, at - self._starts[slot]

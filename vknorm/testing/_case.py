@@ -14,7 +14,7 @@ from vknorm.testing._trial import Trial
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """A call with seeded inputs, and the plan to run it by. `cases` lists them.
+    """A call with seeded inputs, and the plan to run it by. `cases` and `cases_for` list them.
 
     Attributes
     ----------
@@ -47,6 +47,8 @@ class Case:
 
     def check(self, device: DeviceLike = None) -> None:
         """Run the case as ``vknorm check`` does: by its plan, poisoned and between guards.
+
+        One from `cases_for` calls its implementation instead.
 
         Parameters
         ----------

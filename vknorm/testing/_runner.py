@@ -19,10 +19,13 @@ from vknorm._api.internal import (
     library,
     target_of,
 )
-from vknorm.testing._accuracy import worst_error, worst_member_error, worst_sum_error
-from vknorm.testing._arena import FINITE_POISON, GUARD, NAN_POISON, Arena, Memory
+from vknorm._core.view import View
+from vknorm.testing._accuracy import WorstError, worst_error, worst_member_error, worst_sum_error
+from vknorm.testing._arena import POISONS, Arena, Memory
 from vknorm.testing._members import MEMBERS, declared
 from vknorm.testing._trial import Trial
+
+_GUARD = 1024  # bytes
 
 
 @dataclass(frozen=True)
@@ -79,32 +82,56 @@ def _dispatch_text(dispatch: Dispatch) -> str:
 
 def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     """Run twice. The first run is the plan as it is. In the second the bindings take in the guards,
-    since many drivers drop a write outside a binding, and another poison shows what reads it.
+    and another poison shows what reads it.
     """
-    operation, arguments = outcome.case.operation, outcome.case.arguments()
-    arena = Arena(call)
-    starts = [arena.fill(arguments, poison) for poison in (NAN_POISON, FINITE_POISON)]
-    runs = [arena.run(device, starts[0], 0), arena.run(device, starts[1], GUARD)]
-    stray = next(filter(None, map(arena.stray_write, starts, runs)), None)
+    views = {"result" if name == "out" else name: view for name, view in call.outputs.items()}
+    scratch = dict(enumerate(call.plan.scratch, call.slots))
+    names, sizes = {slot: f"scratch buffer {slot - call.slots}" for slot in scratch}, {}
+    for name, view in (*call.views.items(), *views.items()):
+        if view.slot not in sizes:
+            names[view.slot], sizes[view.slot] = name, view.buffer_bytes
+    arena, arguments = Arena(sizes | scratch, _GUARD), outcome.case.arguments()
 
-    outputs = {name: arena.array(runs[0], view) for name, view in arena.outputs.items()}
-    results = list(outputs.values())[: len(declared(operation).results)]
-    if member := MEMBERS.get(operation):
-        errors = [worst_member_error(results[0], member, arguments)]
-    else:
-        errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
-    if "sum_out" in outputs:
-        errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))
-    worst = max(errors, key=lambda error: error.ratio)
+    starts, stray = [arena.poisoned(poison) for poison in POISONS[:2]], None
+    runs: list[Memory] = []
+    for index, start in enumerate(starts):
+        for name in call.views.keys() - call.outputs.keys():
+            arena.array(start, call.views[name])[...] = arguments[name]
+        runs.append(arena.loaded(engine_of(device), call, lambda _: len(runs) > 0)(start))
+        changed = start ^ runs[index]
+        for view in views.values():
+            arena.bits(changed, view)[...] = 0
+        for slot in scratch:
+            arena.bytes(changed, slot)[...] = 0
+        if not stray and (found := arena.first_of(changed)):
+            slot, at = found
+            stray = (
+                f"stray write at byte {at} of {names[slot]}, which has {arena.sizes[slot]} bytes"
+            )
 
-    problems = [str(worst) if worst.ratio > 1 else None, stray, _difference(arena, starts, runs)]
-    problem = "; ".join(filter(None, problems)) or None
+    outputs = {name: arena.array(runs[0], view) for name, view in views.items()}
+    worst = worst_of(outcome.case.operation, outputs, arguments)
+    difference = _difference(arena, views, starts, runs)
+    problem = "; ".join(filter(None, [str(worst) * (worst.ratio > 1), stray, difference])) or None
     return replace(outcome, problem=problem, error=worst.ratio, digest=_digest(outputs))
 
 
-def _difference(arena: Arena, starts: list[Memory], runs: list[Memory]) -> str | None:
+def worst_of(operation: str, outputs: Mapping[str, Any], arguments: dict[str, Any]) -> WorstError:
+    """`outputs` has the results, and then any `sum_out`."""
+    results = list(outputs.values())[: len(declared(operation).results)]
+    if member := MEMBERS.get(operation):
+        return worst_member_error(results[0], member, arguments)
+    errors = [worst_error(results if results[1:] else results[0], operation, **arguments)]
+    if "sum_out" in outputs:
+        errors.append(worst_sum_error(outputs["sum_out"], operation, **arguments))
+    return max(errors, key=lambda error: error.ratio)
+
+
+def _difference(
+    arena: Arena, views: Mapping[str, View], starts: list[Memory], runs: list[Memory]
+) -> str | None:
     """Describe the first element whose bits the two runs disagree on."""
-    for name, view in arena.outputs.items():
+    for name, view in views.items():
         bits = [arena.bits(run, view) for run in runs]
         if (differs := bits[0] != bits[1]).any():
             index = tuple(int(i) for i in np.unravel_index(differs.argmax(), view.shape))

@@ -1,13 +1,18 @@
 """Choosing among the cases."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from vknorm._api.internal import Target
+from vknorm import Error
+from vknorm._api.internal import Library, Shader, Target, library
 from vknorm._core.host import numpy_dtype
 from vknorm.testing._table import all_cases
 from vknorm.testing._trial import Trial
+
+OWN_SHADERS = "test a shader of your own with vknorm.testing.cases_for or guarded"
 
 
 def select(
@@ -24,6 +29,10 @@ def select(
         if not isinstance(text, str):
             raise TypeError(f"a filter must be a string; got {text!r}")
         pattern = f"*{text.lower()}*"
+        if (stem := text.removesuffix(".comp")) in edited_shaders(target):
+            if not any(s.partition(".")[0] == stem for case in chosen for s in shaders(case)):
+                raise ValueError(f"never ran {stem}: no case reaches {stem}.comp; {OWN_SHADERS}")
+            pattern = f"*{stem.lower()}*"
         found = [case for case in chosen if case.name == text] or [
             case
             for case in chosen
@@ -44,6 +53,25 @@ def select(
     return chosen, []
 
 
+def edited_shaders(target: Target | None) -> set[str]:
+    """Name the .comp files of the user's copy of shaders/, if the target has one."""
+    folder = target and target.shaders and target.shaders.edited
+    return {path.stem for path in folder.rglob("*.comp")} if folder else set()
+
+
+class _Noting(Library):
+    def __init__(self, shaders: Library) -> None:
+        self.names, self._shaders, self.asked = shaders.names, shaders, set[str]()
+
+    def __getitem__(self, name: str) -> Shader:
+        self.asked.add(name)
+        return self._shaders[name]
+
+
 def shaders_of(case: Trial, target: Target) -> set[str]:
-    """Name the variants that `case` runs on a device with that target."""
-    return {dispatch.shader.name for dispatch in case.prepare(target).plan.dispatches}
+    """Name the variants that `case` runs with that target, or fails to be planned for."""
+    noting = _Noting(target.shaders or library())
+    with contextlib.suppress(Error):
+        plan = case.prepare(replace(target, shaders=noting)).plan
+        return {dispatch.shader.name for dispatch in plan.dispatches}
+    return noting.asked

@@ -79,9 +79,11 @@ def _describe(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
         kept = [a for a in range(x.dim()) if arguments.get("keepdims") or a not in reduced]
         shape = tuple(1 if axis in reduced else x.shape[axis] for axis in kept)
     elif name == "coefficients":
-        given = [arguments[k].shape for k in ("weight", "bias") if arguments.get(k) is not None]
+        values = (arguments.get(key) for key in ("weight", "bias"))
+        given = [value.shape for value in values if value is not None and value.dim()]
         broadcast: Any = torch.broadcast_shapes
-        shape = broadcast((*x.shape[:-1], 1), *given) if given else x.shape
+        shape = broadcast(x.shape, arguments["var"].shape)
+        shape = broadcast((*shape[:-1], 1), *given) if given else shape
     else:
         return torch.empty_like(x, memory_format=_result_layout(name, x))
     return x.new_empty(shape, dtype=torch.float32), x.new_empty(shape, dtype=torch.float32)

@@ -1,0 +1,166 @@
+"""`vknorm mutate`: the faults that it finds, and what it makes of a command's fate."""
+
+import fcntl
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from command_line import contents, is_refused, vknorm_command
+from edited_shaders import ROOT
+
+from vknorm.testing._faults import faults
+
+SHADER = """#version 450
+layout(local_size_x = 4) in;  // naïve: 1 + 1 < 3
+layout(binding = 0) buffer Y { float y[]; };
+void main() {
+    uint i = gl_GlobalInvocationID.x;
+    if (i < y.length())
+        y[i] = -y[i] * 3.0;
+    barrier();
+}
+"""
+CHECK = """
+import numpy as np, vknorm.testing
+y = np.float32([1, 2, 3])
+vknorm.Kernel(%s)(y, threads=3)
+assert y.tolist() == [-3, -6, -9]
+"""
+# It stands in for a user's tests without the time that a device takes.
+FATES = """
+import os, subprocess, sys
+from pathlib import Path
+folder = Path(os.environ["VKNORM_MUTATION"])
+(folder / "loaded").touch()
+assert sys.argv[1:] == ["--", "--n", "-1", "$HOME; a"]
+text = (folder / "mutant").read_text("utf-8") if (folder / "mutant").exists() else ""
+if "<=" in text:
+    subprocess.run(["flock", "held", "sleep", "60"])
+if "6.0" in text:
+    os.kill(os.getpid(), 9)
+sys.exit(" / " in text.replace("//", ""))
+"""
+PYTHON = shlex.quote(sys.executable)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my shader.comp").write_bytes(SHADER.replace("\n", "\r\n").encode("utf-8-sig"))
+    Path("check.py").write_text(CHECK % "'my shader.comp'")
+
+
+def changes(text):
+    return [(f.kind, text[f.start : f.end], f.new) for f in faults(text)]
+
+
+def test_the_faults_of_a_shader():
+    assert changes(SHADER) == [
+        ("comparison", "<", "<="),
+        ("store", "y[i] = -y[i] * 3.0", ""),
+        ("operator", "*", "/"),
+        ("constant", "3.0", "6.0"),
+        ("barrier", "barrier()", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("#if A > 1\n#include <a-1>\n#endif\n/* 1 +\n2 */ shared float s[64];", []),
+        (
+            "#define N 0xffu\n#define F(a) (a + .0f)",
+            [("0xffu", "0x100u"), ("+", "-"), (".0f", "1.0f")],
+        ),
+        ("{ return -1e-3; }", [("1e-3", "0.002")]),
+        ("{ for (a = b; a; a++) f(min(a, b)); }", [("f(min(a, b))", ""), ("min", "max")]),
+        ("#define A(n) \\\n { n##_x[i] = \\\n a; }", [("n##_x[i] = \\\n a", "")]),
+        ("{ if (a) s += b; else s--; }", [("s += b", ""), ("+=", "-="), ("s--", "")]),
+    ],
+)
+def test_what_is_changed_and_what_is_left(text, expected):
+    assert [change[1:] for change in changes(text)] == expected
+    assert {fault.planted_in(text).count("\n") for fault in faults(text)} <= {text.count("\n")}
+
+
+def test_survivors_are_named_and_the_file_is_never_changed():
+    before = contents()
+    status, out, err = vknorm_command(f"mutate 'my shader.comp' -- {PYTHON} check.py")
+    assert (status, contents()) == (1, before)
+    assert out == (
+        "my shader.comp:6:11: changed `<` to `<=`\n"
+        "my shader.comp:8:5: dropped `barrier()`\n"
+        "3 of 5 faults caught, 2 missed\n"
+    )
+    assert err.splitlines()[::4] == ["1/5: 1 missed", "5/5: 2 missed"]
+
+
+def test_an_include_and_a_fault_that_does_not_compile():
+    Path("three.glsl").write_text("const int[] FACTORS = int[1](3);\n")
+    main = SHADER.replace("3.0", "FACTORS[0]").replace("void", '#include "three.glsl"\nvoid')
+    Path("check.py").write_text(
+        CHECK % ascii(main + "\n").replace("three.glsl", str(Path("three.glsl").resolve()))
+    )
+    status, out, _ = vknorm_command(f"mutate three.glsl -- {PYTHON} check.py")
+    assert (status, out) == (0, "1 of 1 faults caught, 0 missed; 1 more did not compile\n")
+
+
+def test_a_hang_or_a_crash_is_caught_and_the_report_has_it_all():
+    Path("fates.py").write_text(FATES)
+    command = [sys.executable, "fates.py", "--", "--n", "-1", "$HOME; a"]
+    _, out, _ = vknorm_command(
+        f"mutate 'my shader.comp' --timeout 2 --json r -- {shlex.join(command)}"
+    )
+    assert out.endswith("\n3 of 5 faults caught (1 hung, 1 crashed), 2 missed\n")
+    report = json.loads(Path("r").read_text())
+    assert (report["format"], report["version"], report["command"]) == ("vknorm-mutate", 1, command)
+    outcomes = [fault.pop("outcome") for fault in report["faults"]]
+    assert outcomes == ["hung", "survived", "caught", "crashed", "survived"]
+    assert report["faults"][0] == {
+        "line": 6,
+        "column": 11,
+        "kind": "comparison",
+        "old": "<",
+        "new": "<=",
+    }
+    with open("held") as held:  # the hung command's own child has gone too
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_sample_follows_its_seed():
+    touch = "sh -c 'touch $VKNORM_MUTATION/loaded'"
+    a, b, c = (
+        vknorm_command(f"mutate 'my shader.comp' --sample 2 --seed {n} -- {touch}").out
+        for n in (1, 1, 2)
+    )
+    assert a == b != c and a.endswith("0 of 2 faults caught, 2 missed\n")
+
+
+def test_one_of_our_own_shaders_against_the_check():
+    check = f"{PYTHON} -m vknorm check coefficients-float32-37x8-offset-default"
+    status, out, _ = vknorm_command(
+        f"mutate {ROOT}/shaders/coefficients.comp --sample 2 -- {check}"
+    )
+    assert (status, out) == (0, "2 of 2 faults caught, 0 missed\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("'my shader.comp' --json r -- false", "`false` fails with status 1 with no fault"),
+        ("'my shader.comp' -- true", "`true` never loads my shader.comp as GLSL through vknorm"),
+        ("'my shader.comp' -- absent", "absent: No such file or directory"),
+        (
+            "'my shader.comp'",
+            "give the command after --, as in `vknorm mutate a.comp -- pytest -x`",
+        ),
+        ("'my shader.comp' --sample 0 -- true", "--sample must be more than 0; got 0"),
+        ("absent.comp -- true", "absent.comp: No such file or directory"),
+        ("/dev/null -- true", "/dev/null has no code to plant a fault in"),
+        ("/dev/zero -- true", "/dev/zero is over 8 MiB, the most for a shader"),
+    ],
+)
+def test_refusals(line, message):
+    is_refused(f"mutate {line}", message, status=2)

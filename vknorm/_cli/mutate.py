@@ -1,0 +1,170 @@
+"""`vknorm mutate`: plant faults in a shader one at a time, and see which a command misses."""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import vknorm
+from vknorm._api.internal import decoded, mutation, read
+from vknorm._core.files import replacing
+from vknorm.testing._faults import Fault, faults
+
+FORMAT, VERSION = "vknorm-mutate", 1
+ERROR_STATUS = 2  # since 1 says that a fault survived
+
+_EXAMPLES = """examples:
+  vknorm mutate shader.comp -- pytest -x tests/
+  vknorm mutate shader.comp --sample 20 --seed 1 --json faults.json -- python check.py
+
+The exit status is 0 if every fault is caught, 1 if some survive, and 2 if the command fails
+with no fault or never loads that shader."""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "mutate",
+        help="plant faults in a shader, and name those that your tests miss",
+        usage="%(prog)s SHADER [options] -- COMMAND ...",
+        description="Plant small faults in a shader, one at a time, and run a command on each. "
+        "The file is never changed.",
+        epilog=_EXAMPLES,
+    )
+    add = parser.add_argument
+    add("shader", type=Path, help="GLSL that the command compiles through vknorm, or an include")
+    add("--sample", type=int, metavar="N", help="try only N faults, picked at random")
+    add("--seed", type=int, default=0, help="of that sample (default: 0)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for one run (default: 10 more than three times the run with no fault)",
+    )
+    add("--json", type=Path, metavar="FILE", help="write every fault and its outcome")
+
+
+def run(args: argparse.Namespace) -> int:
+    text, chosen = _checked(args)
+    output = replacing(args.json) if args.json else contextlib.nullcontext()
+    with output as file, tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / mutation.ORIGINAL).write_text(text, "utf-8")
+        seconds = _without_fault(args, folder)
+        records, counts = [], Counter[str]()
+        for number, fault in enumerate(chosen, 1):
+            (folder / mutation.MUTANT).write_text(fault.planted_in(text), "utf-8")
+            outcome = _outcome(args.words, folder, args.timeout or 3 * seconds + 10)
+            records.append(_record(text, fault) | {"outcome": outcome})
+            counts[outcome] += 1
+            progress = f"{number}/{len(chosen)}: {counts['survived']} missed"
+            if outcome == "survived":
+                print(_line(args.shader, records[-1]).ljust(len(progress)), flush=True)
+            print(progress, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+        if file:
+            about = {"shader": str(args.shader), "command": args.words, "sample": args.sample}
+            report = {"format": FORMAT, "version": VERSION, "vknorm": vknorm.__version__, **about}
+            file.write(
+                json.dumps(report | {"seed": args.seed, "faults": records}, indent=1).encode()
+            )
+    print(_summary(counts))
+    if counts["invalid"] == len(chosen):
+        raise ValueError("no fault compiled, so nothing was tested")
+    return int(counts["survived"] > 0)
+
+
+def _checked(args: argparse.Namespace) -> tuple[str, list[Fault]]:
+    if not args.words:
+        raise ValueError("give the command after --, as in `vknorm mutate a.comp -- pytest -x`")
+    for flag in "sample", "timeout":
+        if not 0 < (value := 1 if getattr(args, flag) is None else getattr(args, flag)) < math.inf:
+            raise ValueError(f"--{flag} must be more than 0; got {value}")
+    if "\0" in (text := decoded(read(args.shader))):
+        raise ValueError(f"{args.shader} is not UTF-8 text; faults are planted in GLSL, not SPIR-V")
+    if not (found := faults(text)):
+        raise ValueError(f"{args.shader} has no code to plant a fault in")
+    count = min(args.sample or len(found), len(found))
+    return text, sorted(random.Random(args.seed).sample(found, count))
+
+
+def _without_fault(args: argparse.Namespace, folder: Path) -> float:
+    """Return the seconds that it takes."""
+    start, command = time.perf_counter(), shlex.join(args.words)
+    with tempfile.TemporaryFile() as log:
+        if (status := _status(args.words, folder, args.timeout, log)) != 0:
+            log.seek(max(log.seek(0, os.SEEK_END) - 4000, 0))
+            print(decoded(log.read()), end="", file=sys.stderr)
+            how = "runs out of time" if status is None else f"fails with status {status}"
+            raise ValueError(f"`{command}` {how} with no fault")
+    if not (folder / mutation.LOADED).exists():
+        raise ValueError(f"`{command}` never loads {args.shader} as GLSL through vknorm")
+    return time.perf_counter() - start
+
+
+def _outcome(words: Sequence[str], folder: Path, seconds: float) -> str:
+    (folder / mutation.INVALID).unlink(missing_ok=True)
+    status = _status(words, folder, seconds, subprocess.DEVNULL)
+    if (folder / mutation.INVALID).exists():
+        return "invalid"
+    if status is None or status < 0:
+        return "hung" if status is None else "crashed"
+    return "caught" if status else "survived"
+
+
+def _status(words: Sequence[str], folder: Path, seconds: float | None, log: Any) -> int | None:
+    """None if it ran out of time. No process that it started is left."""
+    process = subprocess.Popen(
+        words,
+        env={**os.environ, mutation.VARIABLE: str(folder)},
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    )
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _record(text: str, fault: Fault) -> dict[str, Any]:
+    return {
+        "line": text.count("\n", 0, fault.start) + 1,
+        "column": fault.start - text.rfind("\n", 0, fault.start),
+        "kind": fault.kind,
+        "old": " ".join(text[fault.start : fault.end].replace("\\\n", " ").split()),
+        "new": fault.new,
+    }
+
+
+def _line(shader: Path, record: dict[str, Any]) -> str:
+    change = "changed `{old}` to `{new}`" if record["new"] else "dropped `{old}`"
+    return f"{shader}:{record['line']}:{record['column']}: {change.format(**record)}"
+
+
+def _summary(counts: Counter[str]) -> str:
+    tried, missed = counts.total() - counts["invalid"], counts["survived"]
+    text = f"{tried - missed} of {tried} faults caught"
+    if ways := [f"{counts[way]} {way}" for way in ("hung", "crashed") if counts[way]]:
+        text += f" ({', '.join(ways)})"
+    return f"{text}, {missed} missed" + f"; {counts['invalid']} more did not compile" * (
+        counts["invalid"] > 0
+    )

@@ -1,0 +1,36 @@
+"""What holds while a test runs: its device, and the command that repeats it."""
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
+
+from vknorm import Device
+from vknorm.testing._runner import profile_of
+
+_Value = TypeVar("_Value")
+# Those that chose the device of the running test.
+pytest_flags: ContextVar[Sequence[str]] = ContextVar("pytest_flags", default=())
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
+    before = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(before)  # a token would not serve where a fixture ends in another context
+
+
+def repeat_command(device: Device) -> str:
+    words = ["python", *sys.orig_argv[1:]]
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        words = ["pytest", test.rpartition(" (")[0], *pytest_flags.get()]
+    variables = [f"VKNORM_DEVICE={device.info.index}"]
+    if profile := profile_of(device):
+        variables.append(f"VKNORM_PROFILE={profile}")
+    return shlex.join(words if pytest_flags.get() else variables + words)
