@@ -85,7 +85,7 @@ void Context::invalidate(const Span& span, vk::DeviceSize bytes) const {
 std::shared_ptr<Pipeline> Context::pipeline(nb::bytes spirv, const std::string& entry,
                                             const std::vector<uint32_t>& constants,
                                             const std::vector<Pipeline::Binding>& bindings,
-                                            uint32_t push_words,
+                                            uint32_t push_words, uint32_t stage_flags,
                                             std::array<uint32_t, 2> robust) const {
     std::vector<uint32_t> words(spirv.size() / sizeof(uint32_t));
     std::memcpy(words.data(), spirv.c_str(), words.size() * sizeof(uint32_t));
@@ -107,7 +107,7 @@ std::shared_ptr<Pipeline> Context::pipeline(nb::bytes spirv, const std::string& 
     robustness.storage_buffers = robustness.uniform_buffers = robust[0];
     robustness.images = robust[1];
     made->algorithm = std::make_unique<kp::Algorithm>(device);
-    made->algorithm->buildUnbound(words, entry, constants, layouts, push_words,
+    made->algorithm->buildUnbound(words, entry, constants, layouts, push_words, stage_flags,
                                   robust[0] ? &robustness : nullptr);
     return made;
 }

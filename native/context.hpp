@@ -78,7 +78,8 @@ public:
     std::shared_ptr<Pipeline> pipeline(nanobind::bytes spirv, const std::string& entry,
                                        const std::vector<uint32_t>& constants,
                                        const std::vector<Pipeline::Binding>& bindings,
-                                       uint32_t push_words, std::array<uint32_t, 2> robust) const;
+                                       uint32_t push_words, uint32_t stage_flags,
+                                       std::array<uint32_t, 2> robust) const;
 
     uint32_t format_features(uint32_t format) const;
     // `choose` picks a memory type from a bit mask.

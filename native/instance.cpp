@@ -19,7 +19,22 @@ namespace {
 // Newer than Kompute's Vulkan headers. Without them the loader hides MoltenVK.
 constexpr const char* PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration";
 constexpr VkInstanceCreateFlags ENUMERATE_PORTABILITY = 1;
+constexpr const char* LAYER_SETTINGS = "VK_EXT_layer_settings";
 constexpr uint32_t NEWEST_VULKAN = VK_MAKE_VERSION(1, 3, 0);
+
+// VkLayerSettingsCreateInfoEXT, with the one setting that stops Metal from reassociating sums.
+struct SafeMath {
+    uint32_t type = 1000496000;
+    const void* next = nullptr;
+    uint32_t count = 1;
+    const void* settings = &setting;
+    struct {
+        const char *layer, *name;
+        uint32_t type, count;
+        const int32_t* values;
+    } setting{"MoltenVK", "MVK_CONFIG_FAST_MATH_ENABLED", 1, 1, &never};
+    int32_t never = 0;
+};
 
 std::set<std::string> names(const std::vector<vk::ExtensionProperties>& extensions) {
     std::set<std::string> result;
@@ -37,7 +52,8 @@ T query(vk::PhysicalDevice device) {
 }
 
 // What only a Vulkan 1.1 query can tell.
-void describe_extended(vk::PhysicalDevice device, const std::set<std::string>& has, nb::dict& d) {
+void describe_extended(vk::PhysicalDevice device, uint32_t version, const std::set<std::string>& has,
+                       nb::dict& d) {
     auto subgroup = query<vk::PhysicalDeviceSubgroupProperties>(device);
     d["subgroup_size"] = subgroup.subgroupSize;
     if (subgroup.supportedStages & vk::ShaderStageFlagBits::eCompute)
@@ -47,9 +63,16 @@ void describe_extended(vk::PhysicalDevice device, const std::set<std::string>& h
     if (has.count(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME))
         d["import_alignment"] = query<vk::PhysicalDeviceExternalMemoryHostPropertiesEXT>(device)
                                     .minImportedHostPointerAlignment;
-    if (has.count(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) {
+    if (version >= VK_API_VERSION_1_2 || has.count(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME))
+        d["can_preserve_nan"] = bool(
+            query<vk::PhysicalDeviceFloatControlsProperties>(device).shaderSignedZeroInfNanPreserveFloat32);
+    if (version >= NEWEST_VULKAN || has.count(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
+        d["max_subgroup_size"] =
+            query<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>(device).maxSubgroupSize;
+    if (version >= VK_API_VERSION_1_2 || has.count(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) {
         auto driver = query<vk::PhysicalDeviceDriverProperties>(device);
         d["driver"] = std::string(driver.driverName.data()) + " " + driver.driverInfo.data();
+        d["driver_id"] = uint32_t(driver.driverID);
     }
     if (has.count(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
         d["cores"] = query<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>(device).shaderSMCount;
@@ -110,10 +133,18 @@ Instance::Instance(const std::string& loader) {
 
     vk::ApplicationInfo application("vknorm", 0, "Kompute", 0, version_);
     vk::InstanceCreateInfo info({}, &application);
-    if (names(vk::enumerateInstanceExtensionProperties()).count(PORTABILITY_ENUMERATION)) {
+    auto offered = names(vk::enumerateInstanceExtensionProperties());
+    std::vector<const char*> extensions;
+    if (offered.count(PORTABILITY_ENUMERATION)) {
         info.flags = vk::InstanceCreateFlags(ENUMERATE_PORTABILITY);
-        info.setEnabledExtensionCount(1).setPpEnabledExtensionNames(&PORTABILITY_ENUMERATION);
+        extensions.push_back(PORTABILITY_ENUMERATION);
     }
+    SafeMath safe_math;
+    if ((safe_math_ = offered.count(LAYER_SETTINGS))) {
+        info.pNext = &safe_math;
+        extensions.push_back(LAYER_SETTINGS);
+    }
+    info.setEnabledExtensionCount(uint32_t(extensions.size())).setPpEnabledExtensionNames(extensions.data());
     instance_ = vk::createInstance(info);
     VULKAN_HPP_DEFAULT_DISPATCHER.init(instance_);
     try {
@@ -137,6 +168,10 @@ std::array<VkBool32, 64> Instance::features(size_t index, uint32_t type) const {
     return wanted.flags;
 }
 
+float Instance::timestamp_period(size_t index) const {
+    return devices.at(index).getProperties().limits.timestampPeriod;
+}
+
 nb::list Instance::describe() const {
     nb::list result;
     for (auto device : devices) {
@@ -150,6 +185,7 @@ nb::list Instance::describe() const {
         d["name"] = std::string(properties.deviceName.data());
         d["type"] = uint32_t(properties.deviceType);
         d["vendor_id"] = properties.vendorID;
+        d["device_id"] = properties.deviceID;
         d["api_version"] = properties.apiVersion;
         d["driver_version"] = properties.driverVersion;
         d["max_invocations"] =
@@ -161,10 +197,10 @@ nb::list Instance::describe() const {
         d["max_binding_bytes"] = limits.maxStorageBufferRange;
         d["usable_version"] = std::min(version_, properties.apiVersion);
         d["other_limits"] = other_limits(limits);
-        d["timestamp_period"] = limits.timestampPeriod;
+        d["asked_for_safe_math"] = safe_math_;
         describe_memory(device, d);
-        if (std::min(version_, properties.apiVersion) >= VK_API_VERSION_1_1)
-            describe_extended(device, extensions, d);
+        if (auto usable = std::min(version_, properties.apiVersion); usable >= VK_API_VERSION_1_1)
+            describe_extended(device, usable, extensions, d);
         result.append(d);
     }
     return result;

@@ -31,12 +31,14 @@ public:
 
     nanobind::list describe() const;
     std::array<VkBool32, 64> features(size_t index, uint32_t type) const;
+    float timestamp_period(size_t index) const;
 
     std::vector<vk::PhysicalDevice> devices;
 
 private:
     vk::Instance instance_;
     uint32_t version_ = VK_API_VERSION_1_0;
+    bool safe_math_ = false;
 };
 
 // A forked child has the parent's handles but not its driver threads, so it must leak them.

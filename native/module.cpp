@@ -25,6 +25,20 @@ struct Loan {
     nb::object item;
 };
 
+// A context manager, at whose end the device has let go of the host's pages that it was given.
+// One in Python could be cut short by a second Ctrl-C.
+struct Lending {
+    Queue* queue;
+    nb::object keeps_the_queue;
+    std::vector<std::shared_ptr<Buffer>> imports;
+    void end(nb::args) {
+        if (!imports.empty()) queue->finish();
+        for (const auto& buffer : imports) buffer->tensor.reset();
+        imports.clear();
+        keeps_the_queue.reset();
+    }
+};
+
 // Raises VulkanError(result code, message).
 void translate(const std::exception_ptr& thrown, void* type) {
     try {
@@ -66,10 +80,12 @@ NB_MODULE(_native, m) {
     nb::class_<Instance>(m, "Instance")
         .def(nb::init<const std::string&>())
         .def("describe", &Instance::describe)
-        .def("features", &Instance::features);
+        .def("features", &Instance::features)
+        .def("timestamp_period", &Instance::timestamp_period);
 
-    nb::class_<Buffer>(m, "Buffer")
+    nb::class_<Buffer>(m, "Buffer", nb::is_weak_referenceable())
         .def("memory", &mapped_memory)
+        .def_prop_ro("alive", [](const Buffer& buffer) { return bool(buffer.tensor); })
         .def("release", [](Buffer& buffer) { buffer.tensor.reset(); });
 
     nb::class_<Span>(m, "Span")
@@ -77,6 +93,11 @@ NB_MODULE(_native, m) {
         .def_ro("used", &Span::used);
 
     nb::class_<Loan>(m, "Loan").def(nb::init<nb::list, nb::object>()).def_ro("item", &Loan::item);
+
+    nb::class_<Lending>(m, "Lending")
+        .def("add", [](Lending& lending, std::shared_ptr<Buffer> buffer) { lending.imports.push_back(buffer); })
+        .def("__enter__", [](nb::object self) { return self; })
+        .def("__exit__", &Lending::end);
 
     nb::class_<Image>(m, "Image");
     nb::class_<Pipeline>(m, "Pipeline");
@@ -113,6 +134,8 @@ NB_MODULE(_native, m) {
             queue.run(program, pointers, {push.c_str(), push.size()}, images);
         })
         .def("copy", &Queue::copy)
+        .def("lending", [](nb::object self) { return Lending{nb::cast<Queue*>(self), self, {}}; })
+        .def("keep_zeros", &Queue::keep_zeros)
         .def("barrier", &Queue::barrier)
         .def("timestamp", &Queue::timestamp)
         .def("timestamps", &Queue::timestamps)

@@ -12,6 +12,7 @@ using Access = vk::AccessFlagBits;
 
 // Past this many ranges, a barrier costs less than searching them.
 constexpr size_t MOST_UNORDERED = 128;
+constexpr vk::DeviceSize ALIGNMENT = 256;
 
 // A Kompute operation made of a closure, whose captures live until the sequence has run.
 template <typename Record>
@@ -81,6 +82,24 @@ vk::DescriptorBufferInfo Queue::locate(const Span& span, vk::DeviceSize start, v
     if (span.used != submitted + 1) batch().held.push_back(span.buffer->tensor);
     span.used = submitted + 1;
     return {whole.buffer, span.offset + start, bytes};
+}
+
+void Queue::keep_zeros(const Span& span, vk::DeviceSize bytes) {
+    zeros_ = span;
+    zeros_bytes_ = zeros_taken_ = bytes;
+}
+
+vk::DescriptorBufferInfo Queue::take_zeros(vk::DeviceSize bytes) {
+    if (bytes > zeros_bytes_) throw std::out_of_range("too many zeros");
+    if (zeros_taken_ + bytes > zeros_bytes_) {
+        auto all = locate(zeros_, 0, zeros_bytes_);
+        order(Stage::eTransfer, {{all, true}});
+        batch().sequence->record(op([all](vk::CommandBuffer c) { c.fillBuffer(all.buffer, all.offset, all.range, 0); }));
+        zeros_taken_ = 0;
+    }
+    auto taken = locate(zeros_, zeros_taken_, bytes);
+    zeros_taken_ += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return taken;
 }
 
 void Queue::order(Stage next, const std::vector<Use>& uses) {
@@ -172,8 +191,8 @@ void Queue::run(const Program& program, const std::vector<const Span*>& spans,
         if (block.size() != dispatch->push_size) throw std::invalid_argument("too few push bytes");
         uses_.clear();
         for (const auto& [slot, start, bytes, written, image] : dispatch->ranges) {
-            if (!spans.at(slot)) throw std::invalid_argument("a bound slot has no buffer");
-            uses_.push_back({locate(*spans[slot], start, bytes), written});
+            if (slot >= 0 && !spans.at(slot)) throw std::invalid_argument("a bound slot has no buffer");
+            uses_.push_back({slot < 0 ? take_zeros(bytes) : locate(*spans[slot], start, bytes), written});
         }
         describe(*dispatch, images);
         if (!images.empty()) copy_images(*dispatch, images, false);
@@ -222,6 +241,7 @@ std::array<uint64_t, 2> Queue::timestamps() const {
 }
 
 void Queue::submit() {
+    if (failed_) throw vk::DeviceLostError("an earlier submission");
     if (!open_) return;
     // A failed submission loses its work; the batch must not be recorded into again.
     auto closing = std::move(open_);
@@ -251,6 +271,17 @@ bool Queue::wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns) {
         idle_.back()->held.clear();
     }
     return true;
+}
+
+void Queue::finish() {
+    constexpr uint64_t SECOND = 1000000000;
+    try {
+        submit();
+        while (!wait(submitted, 0, SECOND)) {}
+    } catch (const vk::SystemError&) {
+        failed_ = true;
+        VULKAN_HPP_DEFAULT_DISPATCHER.vkQueueWaitIdle(static_cast<VkQueue>(*queue_));
+    }
 }
 
 }  // namespace vknorm

@@ -15,8 +15,9 @@ namespace vknorm {
 
 struct Dispatch {
     // For each binding: (index of the span, start within it, bytes, whether it is written, index
-    // of the image that those bytes are copied into and out of, or -1)
-    using Range = std::tuple<size_t, vk::DeviceSize, vk::DeviceSize, bool, int>;
+    // of the image that those bytes are copied into and out of, or -1). A span of -1 stands for
+    // that many bytes of zeros, which are this dispatch's alone.
+    using Range = std::tuple<int, vk::DeviceSize, vk::DeviceSize, bool, int>;
     std::shared_ptr<const Pipeline> pipeline;
     std::vector<Range> ranges;
     std::array<uint32_t, 3> grid;
@@ -38,6 +39,8 @@ public:
     void run(const Program& program, const std::vector<const Span*>& spans, std::string_view push,
              const Images& images);
     void copy(const Span& from, const Span& to, vk::DeviceSize bytes, vk::DeviceSize start);
+    // Gives it the memory that it deals out as zeros, and clears again whenever all is dealt out.
+    void keep_zeros(const Span& span, vk::DeviceSize bytes);
     // Makes the next command wait for all before it, whatever memory they touch.
     void barrier() { must_wait_ = true; }
     // Writes the device's clock to slot 0 or 1 when all earlier work is done.
@@ -47,6 +50,8 @@ public:
     void submit();
     // Polls for `spin_ns`, then sleeps for up to `sleep_ns`. Returns whether `serial` is done.
     bool wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns);
+    // Runs all that was recorded, and no signal ends the wait. A failure shows in the next submit.
+    void finish();
 
     uint64_t submitted = 0, completed = 0, barriers = 0, dispatches = 0;
 
@@ -64,6 +69,7 @@ private:
 
     Batch& batch();
     vk::DescriptorBufferInfo locate(const Span& span, vk::DeviceSize start, vk::DeviceSize bytes);
+    vk::DescriptorBufferInfo take_zeros(vk::DeviceSize bytes);
     void describe(const Dispatch& dispatch, const Images& images);
     void copy_images(const Dispatch& dispatch, const Images& images, bool back);
     void order(vk::PipelineStageFlagBits next, const std::vector<Use>& uses);
@@ -76,7 +82,9 @@ private:
     std::deque<std::unique_ptr<Batch>> running_, idle_;
     vk::PipelineStageFlagBits last_stage_ = vk::PipelineStageFlagBits::eComputeShader;
     std::vector<Use> unordered_;  // since the last barrier, in any submission
-    bool must_wait_ = false, reads_uniforms_ = false;
+    bool must_wait_ = false, reads_uniforms_ = false, failed_ = false;
+    Span zeros_{};
+    vk::DeviceSize zeros_bytes_ = 0, zeros_taken_ = 0;
     // Of the dispatch that is being recorded; members only to keep their memory.
     std::vector<Use> uses_;
     std::vector<vk::DescriptorSet> sets_;

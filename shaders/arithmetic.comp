@@ -53,7 +53,12 @@ vec4 operate(vec4 a, vec4 b) {
     if (OPERATOR == ADD) return a + b;
     if (OPERATOR == SUBTRACT) return a - b;
     if (OPERATOR == MULTIPLY) return a * b;
-    if (OPERATOR == DIVIDE) return a / b;
+    if (OPERATOR == DIVIDE) {
+        // A GPU multiplies by 1 / b, which it flushes to zero for the largest b.
+        precise vec4 fraction = mix(vec4(1), vec4(0.25), greaterThan(abs(b), vec4(8e37)));
+        precise vec4 above = a * fraction, below = b * fraction;
+        return above / below;
+    }
     if (OPERATOR == RAISE) return raised(a, b);
     if (OPERATOR == SQUARE) return a * a;
     if (OPERATOR == ROOT) return mix(sqrt(a), vec4(NOT_A_NUMBER), lessThan(a, vec4(0)));

@@ -22,13 +22,14 @@ INPUT(mean, 2, MEAN_TYPE, readonly)
 INPUT(var, SLOT(2, 3), VAR_TYPE, readonly)
 INPUT(weight, SLOT(3, 4), WEIGHT_TYPE, readonly)
 INPUT(bias, SLOT(3, 5), BIAS_TYPE, readonly)
+#include "statistics/given.glsl"
 
 void main() {
     uint index = p.first + gl_GlobalInvocationID.x;
     if (index >= p.end) return;
     uint n = index / p.channels, channel = index % p.channels, group = channel / p.group_channels;
 
-    float scale = inversesqrt(load_var(n * p.var_pitch + group, 1)[0].x + p.eps);
+    float scale = inverse_deviation(load_var(n * p.var_pitch + group, 1)[0]).x;
     if (WEIGHT_TYPE != ABSENT) scale *= load_weight(n * p.weight_pitch + channel, 1)[0].x;
     float shift = -load_mean(n * p.mean_pitch + group, 1)[0].x * scale;
     if (BIAS_TYPE != ABSENT) shift += load_bias(n * p.bias_pitch + channel, 1)[0].x;

@@ -10,16 +10,17 @@ PER_CHANNEL(bias, BIAS_TYPE, 0)
 // Weight and bias vary down the rows instead: a layer norm over the channels of NCHW memory.
 layout(constant_id = 34) const bool BY_ROW = false;
 
-struct Scaling { Pack mean, scale, bias; };
+struct Scaling { Pack mean, bare_scale, scale, bias; };
 
 Scaling my_affine(Tile t) {
-    return Scaling(splat(0), BY_ROW ? splat(1) : my_weight(t), BY_ROW ? splat(0) : my_bias(t));
+    return Scaling(splat(0), splat(0), BY_ROW ? splat(1) : my_weight(t), BY_ROW ? splat(0) : my_bias(t));
 }
 
 // `by` is the mean and the scale of run r.
 void scale_run(inout Scaling s, uint r, vec2 by) {
     [[unroll]] for (uint i = r * RUN; i < (r + 1) * RUN; i++) {
         LANE(s.mean, i) = by.x;
+        LANE(s.bare_scale, i) = by.y;
         LANE(s.scale, i) *= by.y;
     }
 }
@@ -29,5 +30,6 @@ void standardize(Tile t, uint index, uint row, Pack value, Scaling s) {
     if (BY_ROW && WEIGHT_TYPE != ABSENT)
         s.scale = times(s.scale, load_weight(t.sample_index * p.weight_pitch + row, 1));
     if (BY_ROW && BIAS_TYPE != ABSENT) s.bias = load_bias(t.sample_index * p.bias_pitch + row, 1);
-    store_y(index, gated(activate(times(centred(value, s.mean), s.scale) + s.bias), gate_for(index, WIDTH)), WIDTH);
+    Pack d = resolved(centred(value, s.mean), s.bare_scale);
+    store_y(index, gated(activate(times(d, s.scale) + s.bias), gate_for(index, WIDTH)), WIDTH);
 }

@@ -4,7 +4,7 @@
 #define Pack mat2x4
 
 layout(constant_id = 1) const uint WIDTH = 1;
-// For drivers whose packHalf2x16 truncates (AMD), or mangles what overflows (SwiftShader).
+// For drivers whose packHalf2x16 may truncate, or mangles what overflows (SwiftShader).
 layout(constant_id = 2) const bool CAREFUL_HALVES = false;
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
@@ -24,6 +24,7 @@ Pack plus(Pack a, Pack b) { return centred(a, -b); }
 
 // These look at bits, because compilers turn comparisons into min and max, which drop NaN.
 bvec4 is_nan(vec4 x) { return greaterThan(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
+bvec4 is_finite(vec4 x) { return lessThan(floatBitsToUint(x) << 1, uvec4(0xff000000u)); }
 vec4 positive_part(vec4 x) {
     const int MINUS_INFINITY = int(0xff800000u);
     return mix(x, vec4(0), lessThanEqual(floatBitsToInt(x), ivec4(MINUS_INFINITY)));

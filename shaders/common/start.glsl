@@ -21,10 +21,19 @@ layout(constant_id = 0) const uint WORKGROUP = 1;
 // Indices count from the start of the whole tensor, however it was split. Adding an operand's
 // p.<name>_at, which may wrap round, gives the index within the range that is bound.
 
+// For a driver on which umulExtended is slow.
+layout(constant_id = 31) const bool NARROW_MULTIPLY = false;
+
 // n / divisor for n < 2^31, from the host's multiplier and shift.
 uint divide(uint n, uint multiplier, uint shift) {
     uint high, low;
-    umulExtended(n, multiplier, high, low);
+    if (NARROW_MULTIPLY) {
+        uvec2 a = uvec2(n & 0xffffu, n >> 16), b = uvec2(multiplier & 0xffffu, multiplier >> 16);
+        uint middle = a.y * b.x + (a.x * b.x >> 16);
+        high = a.y * b.y + (middle >> 16) + (a.x * b.y + (middle & 0xffffu) >> 16);
+    } else {
+        umulExtended(n, multiplier, high, low);
+    }
     return (high + n) >> shift;
 }
 

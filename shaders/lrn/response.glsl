@@ -8,8 +8,16 @@ INPUT(x, 0, X_TYPE, restrict readonly)
 OUTPUT(y, 1, Y_TYPE)
 #include "common/activation.glsl"
 
+// Squares overflow, or those that were flushed to zero would show. Those of float16 do neither.
+const uint FAINTEST_BASE = 15u << 23, INFINITE_BASE = 255u << 23;
+
 vec4 response(vec4 x, vec4 squares) {
     vec4 base = p.k + p.alpha * squares;
+    if (X_TYPE != FLOAT16) {
+        uint least = p.beta > 0 ? FAINTEST_BASE : 0;
+        bvec4 beyond = greaterThanEqual(floatBitsToUint(base) - least, uvec4(INFINITE_BASE - least));
+        x = mix(x, vec4(NOT_A_NUMBER), beyond);
+    }
     // Software drivers' log2 makes a number of NaN.
     if (POWER == ANY_POWER) return mix(x * exp2(-p.beta * log2(base)), base, is_nan(base));
     vec4 root = inversesqrt(base);

@@ -15,6 +15,7 @@ void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {
     affine.gate = gate_for(index, width);  // there, one Affine serves many packs
 #endif
     KEEP_SUM(index, value, width);
-    Pack y = finished(CENTRED ? centred(value, splat(by.x)) : value, splat(by.y), affine.line);
+    Pack d = CENTRED ? centred(value, splat(by.x)) : value;
+    Pack y = finished(resolved(d, splat(by.y)), splat(by.y), affine.line);
     store_y(index, gated(y, affine.gate), width);
 }

@@ -15,6 +15,7 @@ uint wrap(uint c) { return c - divide(c, p.channels_multiplier, p.channels_shift
 #include "rows/traversal.glsl"
 #include "rows/channels.glsl"
 #include "rows/affine.glsl"
+#include "statistics/given.glsl"
 
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 32) const uint VAR_TYPE = ABSENT;
@@ -32,7 +33,7 @@ Channel channel_for(Segment s, uint index, uint width) {
     if (MEAN_TYPE != ABSENT) c.mean = mean_for(s, index, width);
     if (VAR_TYPE != ABSENT) {
         Pack variance = var_for(s, index, width);
-        c.scale = Pack(inversesqrt(variance[0] + p.eps), inversesqrt(variance[1] + p.eps));
+        c.scale = Pack(inverse_deviation(variance[0]), inverse_deviation(variance[1]));
     }
     return c;
 }

@@ -2,6 +2,7 @@
 
 layout(constant_id = 4) const uint NORM = STANDARD;
 const bool CENTRED = NORM == STANDARD;
+layout(constant_id = 30) const bool TINY_EPS = false;  // and yet not 0
 
 // The mean is high + low, so that merging keeps the variance of data far from zero.
 // `spread` is the mean of deviation(): a sum would overflow sooner.
@@ -31,14 +32,31 @@ Stat merged(Stat a, Stat b) {
     return a.count == 0 ? b : b.count == 0 ? a : both;
 }
 
-// What the centred data is multiplied by.
+// Under this, squares that were flushed to zero would show.
+const float FAINTEST_SPREAD = 1.0 / 4294967296.0 / 4294967296.0 / 4294967296.0 / 65536.0;
+const float LARGEST_NORM = 8e37;  // with an inverse that is a normal number
+
+// What the centred data is multiplied by. It is NaN for a group that float32 cannot measure; but
+// under TINY_EPS it is 0 for one that is too faint, whose zeros are still zeros.
 float inverse_scale(Stat s, float eps) {
+    float scale, size = s.spread + eps, least = FAINTEST_SPREAD;
     if (NORM == L2 || NORM == L1) {
         float norm = NORM == L2 ? sqrt(s.spread) * sqrt(s.count) : s.spread * s.count;
-        return 1.0 / (is_nan(vec4(norm)).x ? norm : max(norm, eps));
+        size = is_nan(vec4(norm)).x ? norm : max(norm, eps);
+        least = NORM == L2 ? sqrt(FAINTEST_SPREAD * s.count) : FAINTEST_SPREAD * s.count;
+        scale = size > LARGEST_NORM ? NOT_A_NUMBER : 1.0 / size;
+    } else {
+        scale = inversesqrt(size);
     }
-    return inversesqrt(s.spread + eps);
+    if (size < least) scale = TINY_EPS ? 0 : NOT_A_NUMBER;
+    return is_finite(vec4(size)).x ? scale : NOT_A_NUMBER;
 }
+
+// Centred data, with NaN for all but the zeros of a group whose scale is 0.
+vec4 resolved(vec4 d, vec4 scale) {
+    return mix(d, vec4(NOT_A_NUMBER), bvec4(uvec4(equal(scale, vec4(0))) * (floatBitsToUint(d) << 1)));
+}
+Pack resolved(Pack d, Pack scale) { return TINY_EPS ? Pack(resolved(d[0], scale[0]), resolved(d[1], scale[1])) : d; }
 
 vec2 mean_and_scale(Stat stat, float eps) { return vec2(stat.high, inverse_scale(stat, eps)); }
 

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from support import (
     DTYPES,
     SHAPED,
@@ -112,6 +113,12 @@ def test_views_are_numpys(view, dtype):
     assert_same_bits(view(vknorm.asarray(x)), view(x))
 
 
+@pytest.mark.parametrize("convert", [torch.as_tensor, torch.from_dlpack, np.from_dlpack])
+def test_another_library_gets_a_copy(convert):
+    x = normal((2, 3), "float16").T
+    assert_same_bits(convert(vknorm.asarray(x)), x)
+
+
 def test_iteration_gives_the_rows():
     assert [row.numpy().tolist() for row in vknorm.asarray([[1, 2], [3, 4]])] == [[1, 2], [3, 4]]
 
@@ -153,7 +160,11 @@ INDICES = "an Array takes integers, slices, None and ... as indices; got"
             ValueError,
             "axes must be from -2 to 1 for an Array of shape (2, 3); got 2",
         ),
-        (lambda a: len(a[0, 0]), TypeError, "an Array with no axes has no length"),
+        (
+            lambda a: len(a[0, 0]),
+            TypeError,
+            "an Array with no axes has no length; another library may need an Array's .numpy()",
+        ),
         (lambda a: type(a)(), TypeError, "make an Array with vknorm.asarray or vknorm.empty"),
         (lambda a: type(a)([1.0]), TypeError, "make an Array with vknorm.asarray or vknorm.empty"),
         (

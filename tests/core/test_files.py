@@ -56,3 +56,14 @@ def test_an_interruption_leaves_nothing(writing, name):
     with pytest.raises(KeyboardInterrupt), writing(Path(name)):
         raise KeyboardInterrupt
     assert contents() == {"old": b"old"}
+
+
+@pytest.mark.parametrize("form", ["/dev/fd/{}", "/proc/self/fd/{}", "link"])
+def test_a_file_that_was_given_open_is_written_where_it_stands(tmp_path, form):
+    (tmp_path / "log").write_bytes(b"old ")
+    with (tmp_path / "log").open("a+b") as log:
+        (tmp_path / "link").symlink_to(f"/dev/fd/{log.fileno()}")
+        with replacing(tmp_path / form.format(log.fileno())) as file:
+            file.write(b"new")
+        log.seek(0)
+        assert log.read() == (tmp_path / "log").read_bytes() == b"old new"

@@ -10,6 +10,7 @@ import numpy as np
 import vknorm
 from vknorm._core.view import dense
 from vknorm._execution.binding import Host, prepare
+from vknorm._ops import probe
 from vknorm._ops.arithmetic import ARITHMETIC
 from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.plan import Plan
@@ -63,6 +64,7 @@ def plans(target, most=math.inf) -> Iterator[tuple[str, Plan]]:
         if math.prod(x.shape) <= most:
             yield text, plan(target, operation, *args, **kwargs)
     a, b = dense("float16", (64, 1, 999)), dense("float16", (77, 1))
+    yield "the probe", prepare(probe.PROBE, [tensor(probe.SHAPE)], (), target, 1 << 40).plan
     yield "a ** b", prepare(ARITHMETIC, [a, b], ["RAISE", 0, False], target, 1 << 40).plan
 
 

@@ -62,6 +62,7 @@ def exceeded(plan, target):
             == len(shader.interface.bindings)
             <= target.max_bindings,
             "ranges": all(0 < r.size <= target.max_binding_bytes for r in dispatch.ranges),
+            "push": shader.interface.push.size <= target.max_push_bytes,
             "offsets": all(r.start % 256 == 0 for r in dispatch.ranges),
             "grid": 0 < dispatch.grid[0] <= target.max_workgroups,
             "subgroups": target.subgroups or "subgroup" not in shader.name,

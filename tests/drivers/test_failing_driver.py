@@ -89,10 +89,10 @@ def test_any_failure_is_an_error_that_leaks_nothing(failing_loader, code, staged
     )
 
 
-def interrupt_a_stalled_wait(path):
+def interrupt_a_stalled_wait(path, lent):
     driver = install(path)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    x = normal((4096, 64))
+    x = normal((4096 if lent else 64, 64))
     original = x.copy()
     checked("layer_norm", x, 64)
 
@@ -100,15 +100,26 @@ def interrupt_a_stalled_wait(path):
         while driver["naps"].value < 3:
             time.sleep(0.001)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if lent:
+            time.sleep(0.3)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.1)
+            driver["stalled"].value = 0
 
     driver["stalled"].value = 1
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         vknorm.layer_norm(x, 64, out=x)
+    assert driver["stalled"].value != lent
     driver["stalled"].value = 0
     checked("layer_norm", x[::-1], 64)
     assert_same_bits(x, original)
 
 
-def test_ctrl_c_ends_a_wait_for_a_stalled_device(failing_loader):
-    run_silently(interrupt_a_stalled_wait, failing_loader, VKNORM_DEVICE="llvmpipe", **VALIDATION)
+@pytest.mark.parametrize("lent", [False, True])
+def test_ctrl_c_ends_a_wait_for_a_stalled_device_unless_that_has_the_users_pages(
+    failing_loader, lent
+):
+    run_silently(
+        interrupt_a_stalled_wait, failing_loader, lent, VKNORM_DEVICE="llvmpipe", **VALIDATION
+    )

@@ -23,7 +23,8 @@ profiles = pytest.mark.parametrize("name", PROFILES)
 
 
 def test_the_names_are_the_promised_ones():
-    assert list(PROFILES) == ["minimum", "raspberry-pi-5", "mali", "adreno", "intel", "apple"]
+    released = ["minimum", "raspberry-pi-5", "mali", "adreno", "intel", "apple"]
+    assert list(PROFILES) == [*released, "adreno-740", "mali-g57", "powervr"]
 
 
 def test_the_minimum_is_what_vulkan_guarantees():

@@ -81,6 +81,31 @@ def test_the_choice_of_memory(name):
     assert hardware.unified == (hardware.kind == "integrated")
 
 
+def test_an_apu_keeps_arrays_in_its_larger_heap():
+    radv = [
+        (LOCAL, 8 * GIB),
+        (MAPPED, 4 * GIB),
+        (LOCAL | MAPPED, 8 * GIB),
+        (MAPPED | CACHED, 4 * GIB),
+    ]
+    hardware = replace(machine("amd apu", max_allocation=1 << 40), memory_types=radv)
+    assert (hardware.array_memory(-1).index, hardware.max_tensor_bytes) == (0, 8 * GIB)
+    assert [machine(name).array_memory(-1).index for name in ("amd apu", "mali")] == [4, 1]
+
+
+def test_with_such_a_heap_only_arrays_are_staged(monkeypatch):
+    larger = replace(select(None).host_memory(-1), heap_bytes=1 << 40)
+    monkeypatch.setattr(type(select(None)), "array_memory", lambda *_: larger)
+    x, copies = normal((4096, 64)), []
+    with opened() as device:
+        WatchedQueue(device, lambda name, *_: name == "copy" and copies.append(name))
+        checked("layer_norm", x, 64, device=device)
+        assert bool(copies) == ("unified_memory" not in device.info.features)
+        array = vknorm.asarray(x, device=device)
+        assert copies and device.memory_stats()["used_bytes"] == x.nbytes
+        checked("layer_norm", array, 64)
+
+
 def test_only_types_that_can_back_a_buffer_are_chosen():
     assert machine("discrete").host_memory(0b01111).index == 3
     assert machine("mali").import_memory(0b0010) is None

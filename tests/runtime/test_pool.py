@@ -95,6 +95,19 @@ def test_a_block_that_returns_at_any_moment_of_an_upload_does_not_get_its_data(s
         assert point > 10
 
 
+@both_paths
+def test_all_caches_together_are_bounded(staged):
+    with opened(staged, heap=128 * MIB) as device:
+        for size in range(MIB, 12 * MIB, MIB // 2):
+            vknorm.scale_shift(np.ones((1, floats(size)), np.float16), 2, device=device)
+        kept = [vknorm.zeros(floats(4 * MIB), device=device).numpy() for _ in range(12)]
+        assert device.memory_stats()["host_bytes"] >= 48 * MIB
+        del kept
+        device.synchronize()
+        stats = device.memory_stats()
+        assert stats["used_bytes"] == 0 and stats["cached_bytes"] + stats["host_bytes"] <= 32 * MIB
+
+
 def test_the_cache_is_bounded():
     with opened(heap=64 * MIB) as device:
         for size in range(MIB, 12 * MIB, MIB // 2):

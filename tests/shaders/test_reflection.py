@@ -15,8 +15,8 @@ from shaders.interfaces import SCALARS, Generated
 from vknorm._core.errors import ShaderError
 from vknorm._shaders.compiler import find_glslang
 from vknorm._shaders.images import FORMATS
-from vknorm._shaders.layout import packed
 from vknorm._shaders.library import library
+from vknorm._shaders.packing import packed
 from vknorm._shaders.reflection import reflect
 from vknorm._shaders.specialization import freeze
 

@@ -109,6 +109,17 @@ class Array:
             raise ValueError("an Array lives on its device, so NumPy cannot have it without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        """For `torch.as_tensor` and its like: a copy on the host."""
+        if options.get("copy") is False:
+            raise BufferError(
+                "an Array lives on its device, so DLPack cannot have it without a copy"
+            )
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU, where that copy is
+
     def reshape(self, *shape: int | Shape | list[int]) -> Array:
         """Return a view in another shape or, as in NumPy, a copy where no view can have it."""
         wanted = check.integers("shape", shape[0] if len(shape) == 1 else shape, least=-1)
@@ -199,7 +210,9 @@ class Array:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("an Array with no axes has no length")
+            raise TypeError(
+                "an Array with no axes has no length; another library may need an Array's .numpy()"
+            )
         return self.shape[0]
 
     def __bool__(self) -> NoReturn:

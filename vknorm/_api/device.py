@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from vknorm._api.first_use import subgroups_work
+from vknorm._api.first_use import vet
 from vknorm._core.errors import NoDeviceError
 from vknorm._execution.engine import Engine
 from vknorm._planning.profiles import find_profile
@@ -21,7 +21,7 @@ from vknorm._runtime import loader
 from vknorm._runtime.hardware import KINDS, Hardware, all_hardware
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "other", "cpu")
-_AMD = 0x1002
+_SHORT_DISPATCH_BYTES = 16 << 20
 # Where the driver does not count its cores: a small device of each kind.
 _CORES = {"discrete": 24, "cpu": os.cpu_count() or 1}
 
@@ -57,9 +57,13 @@ class DeviceInfo:
 def target_of(hardware: Hardware) -> Target:
     return Target(
         kind=hardware.kind,
-        subgroups={"subgroupBasic", "subgroupShuffle"} <= hardware.features,
+        # Most PowerVRs report every operation, for subgroups of one.
+        subgroups={"subgroupBasic", "subgroupShuffle"} <= hardware.features
+        and hardware.subgroup_size > 1,
         int64="shaderInt64" in hardware.features and hardware.kind == "cpu",
-        truncates_halves=hardware.vendor_id == _AMD,
+        truncates_halves="rounds_halves" not in hardware.quirks,
+        slow_wide_multiply="slow_wide_multiply" in hardware.quirks,
+        dispatch_bytes=_SHORT_DISPATCH_BYTES if "short_dispatches" in hardware.quirks else None,
         cores=hardware.cores or _CORES.get(hardware.kind, Target.cores),
         **{
             name: getattr(hardware, name)
@@ -155,8 +159,9 @@ class Device:
         An index into `devices()`, a kind or "gpu", or part of a name. By default the device that
         VKNORM_DEVICE selects, else the best GPU, else a software driver.
     profile : str, optional
-        "minimum" holds the device to what Vulkan guarantees; "raspberry-pi-5", "mali", "adreno",
-        "intel" and "apple" hold it to the limits of such a GPU. By default VKNORM_PROFILE.
+        "minimum" holds the device to what Vulkan guarantees; "raspberry-pi-5", "mali", "mali-g57",
+        "adreno", "adreno-740", "powervr", "intel" and "apple" to the limits of such a GPU. By
+        default VKNORM_PROFILE.
 
     Examples
     --------
@@ -174,7 +179,7 @@ class Device:
             limits = find_profile(profile, "VKNORM_PROFILE")
         hardware = select(selector, "selector must be")
         target = target_of(hardware).capped(limits) if limits else target_of(hardware)
-        self._engine = Engine(self, hardware, target, False, subgroups_work)
+        self._engine = Engine(self, hardware, target, False, vet)
 
     @property
     def info(self) -> DeviceInfo:
@@ -235,7 +240,7 @@ DeviceLike: TypeAlias = Device | int | str | None
 def open_device(hardware: Hardware, target: Target, staged: bool = False) -> Device:
     """Open with any limits and plan; with `staged`, move data as a discrete GPU must."""
     device = Device.__new__(Device)
-    device._engine = Engine(device, hardware, target, staged, subgroups_work)
+    device._engine = Engine(device, hardware, target, staged, vet)
     return device
 
 
@@ -245,9 +250,7 @@ def engine_of(device: Device) -> Engine:
     if old.session.lost:
         with old.session.lock:
             if device._engine is old and old.session.lost:
-                device._engine = Engine(
-                    device, old.hardware, old.first_target, old.staged, subgroups_work
-                )
+                device._engine = Engine(device, old.hardware, old.first_target, old.staged, vet)
     return device._engine
 
 

@@ -1,23 +1,72 @@
-"""What a driver must show before it is relied on."""
+"""What a driver must show before it is relied on, and the steps down from what it gets wrong."""
 
 from dataclasses import replace
 
-import numpy as np
-
+from vknorm._core.errors import DeviceLostError, Error, OutOfMemoryError
 from vknorm._execution.binding import host_signature, prepare
 from vknorm._execution.engine import Engine
-from vknorm._ops.declaration import OPERATIONS
-from vknorm._planning.target import Tuning
+from vknorm._ops import probe
+from vknorm._planning.target import Target, Tuning
+
+# What went wrong -> the remedies to try for it, in order.
+_REMEDIES = {
+    "compiling": ("no subgroups", "freeze_constants"),
+    "constants that size arrays": ("freeze_constants",),
+    "sums over a workgroup": ("no subgroups", "freeze_constants", "no barriers"),
+    "rounding to float16": ("careful halves",),
+    "NaN": ("preserve_nan",),
+}
+# By driver and what it was asked to do, so that a process asks once.
+verdicts: dict[tuple[object, ...], list[str]] = {}
 
 
-def subgroups_work(engine: Engine) -> bool:
-    """Normalize a few rows with a known answer, with teams wider than a subgroup."""
-    signs, operation = np.repeat([1, -1], 256), OPERATIONS["layer_norm"]
-    x = np.array([signs + 5, 2 * signs, 3 * signs - 9], np.float32)
-    target = replace(engine.target, tuning=Tuning(serial=False, method="one_pass", team=128))
-    absent = [None] * (len(operation.arrays) - 1)
-    call = prepare(
-        operation, [host_signature(x), *absent], (512, 0, None), target, engine.max_bytes
+def vet(engine: Engine) -> None:
+    hardware, pipelines, first = engine.hardware, engine.session.pipelines, engine.first_target
+    # Rounding by hand is slow, so a driver of which nothing is known may show that it need not.
+    hopeful = not (first.profiled or {"rounds_halves", "spoils_halves"} & hardware.quirks)
+    first = replace(first, truncates_halves=first.truncates_halves and not hopeful)
+    key = hardware.index, hardware.quirks, first.subgroups, first.truncates_halves
+    # A software driver's own plans have no cooperation, but a check's or a tuner's may.
+    asked = replace(first, tuning=Tuning(serial=False), max_workgroups=Target.max_workgroups)
+    taken = list(verdicts.get(key, ()))
+    while True:
+        pipelines.quirks = hardware.quirks.union(taken)
+        if key in verdicts or not (fault := _first_fault(engine, _lowered(asked, taken))):
+            break
+        if not (left := [remedy for remedy in _REMEDIES[fault] if remedy not in taken]):
+            raise Error(
+                f"{hardware.name} ({hardware.driver.strip() or 'an unnamed driver'}) fails a known-answer "
+                f"test of {fault}, so its results could not be trusted. Please report this to "
+                "vknorm, with the output of `vknorm info` and `vknorm check --quick`; a newer "
+                "driver may help, and VKNORM_DEVICE picks another"
+            )
+        taken.append(left[0])
+    verdicts[key] = taken
+    now = replace(engine.target, truncates_halves=False) if hopeful else engine.target
+    if (lowered := _lowered(now, taken)) != engine.target:
+        engine.retarget(lowered)
+
+
+def _lowered(target: Target, remedies: list[str]) -> Target:
+    if "no barriers" in remedies:
+        target = replace(target, tuning=replace(target.tuning, serial=True))
+    return replace(
+        target,
+        subgroups=target.subgroups and "no subgroups" not in remedies,
+        truncates_halves=target.truncates_halves or "careful halves" in remedies,
     )
-    (y,) = engine.run(engine.load(call), [x, *absent])
-    return bool(np.allclose(y, signs, rtol=0, atol=1e-4))
+
+
+def _first_fault(engine: Engine, target: Target) -> str | None:
+    x = probe.question()
+    call = prepare(probe.PROBE, [host_signature(x)], (), target, engine.max_bytes)
+    try:
+        job = engine.load(call)
+    except Error as error:
+        if isinstance(error, OutOfMemoryError | DeviceLostError):
+            raise
+        return "compiling"
+    engine.session.pipelines.forget(call.plan.dispatches[0].shader)
+    (y,) = engine.run(job, [x])
+    wrong = zip(probe.TOPICS, (y != probe.answer(x)).any(0), strict=True)
+    return next((topic for topic, differs in wrong if differs), None)

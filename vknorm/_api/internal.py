@@ -10,6 +10,7 @@ from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
 from vknorm._execution.engine import Engine
 from vknorm._execution.launching import watcher
+from vknorm._ops import probe
 from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
@@ -21,6 +22,6 @@ from vknorm._planning.target import FORCED_PLANS, Target, Tuning
 from vknorm._runtime.session import live_objects
 from vknorm._shaders import mutation
 from vknorm._shaders.glsl import decoded, read
-from vknorm._shaders.layout import filled
 from vknorm._shaders.library import Library, compile_edited, library
+from vknorm._shaders.packing import filled
 from vknorm._shaders.shader import Shader

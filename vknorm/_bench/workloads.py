@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._core.host import numpy_dtype
+from vknorm._core.host import numpy_dtype, placement
+from vknorm._core.view import View, dense
 
 # The table's name for each operation that can be timed -> vknorm's
 FUNCTIONS = {
@@ -35,6 +36,8 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 # The arguments that are as large as x, and count among the bytes of the copy.
 TENSORS = ("x", "gate", "other")
 LRN_SIZE = 5
+# The mean and the deviation of an argument's values, where they are not 0 and 1.
+_VALUES = {"x": (0.5, 2), "weight": (1, 0.1), "bias": (0, 0.1), "mean": (0.5, 0.1), "var": (4, 0.1)}
 
 # The float64 reference takes seconds beyond this, so larger results are checked in parts.
 _CHECKED_WHOLE = 1 << 22
@@ -69,25 +72,32 @@ class Workload:
 
     def arguments(self) -> Arguments:
         """Make the call's keyword arguments. NHWC data is a channels-first view of such memory."""
-        random, dtype = np.random.default_rng(0), numpy_dtype(self.dtype)
+        random, made = np.random.default_rng(0), self.views()
+        for name, view in made.items():
+            if not isinstance(view, View):
+                continue
+            where = placement(view)
+            if name == "mask":  # each sample has its own length
+                lengths = random.integers(1, view.shape[-1] + 1, (*view.shape[:-1], 1))
+                made[name] = np.arange(view.shape[-1]) < lengths
+            else:
+                values = random.standard_normal(where.size // view.itemsize, np.float32)
+                mean, deviation = _VALUES.get(name, (0, 1))
+                values *= deviation
+                values += mean
+                made[name] = where.over(values.astype(where.dtype, copy=False).view(np.uint8))
+        return made
 
-        def normal(shape: int | tuple[int, ...], mean: float, deviation: float) -> NDArray[Any]:
-            values = random.standard_normal(shape, np.float32)
-            values *= deviation
-            values += mean
-            return values.astype(dtype, copy=False)
-
-        if self.layout == "NHWC":
-            batch, channels, *plane = self.shape
-            x = np.moveaxis(normal((batch, *plane, channels), 0.5, 2), -1, 1)
-        else:
-            x = normal(self.shape, 0.5, 2)
+    def views(self) -> Arguments:
+        """The same, with a view in place of each array."""
+        shape, rank = self.shape, len(self.shape)
+        x = dense(self.dtype, shape, (0, *range(2, rank), 1) if self.layout == "NHWC" else None)
         arguments: Arguments = {"x": x}
         if self.op in ("add", "gated_rms_norm"):
-            arguments["other" if self.op == "add" else "gate"] = normal(self.shape, 0, 1)
-        if self.op == "masked_softmax":  # each sample has its own length
-            lengths = random.integers(1, x.shape[-1] + 1, (len(x), *[1] * (x.ndim - 1)))
-            arguments |= {"mask": np.arange(x.shape[-1]) < lengths, "scale": 0.125}
+            arguments["other" if self.op == "add" else "gate"] = x
+        if self.op == "masked_softmax":
+            mask = dense("bool", (shape[0], *[1] * (rank - 2), shape[-1]))
+            arguments |= {"mask": mask, "scale": 0.125}
         if self.function in ("softmax", "log_softmax", *ARITHMETIC):
             if self.activation:
                 raise ValueError(f"{self.op} takes no activation")
@@ -95,18 +105,18 @@ class Workload:
         arguments["activation"] = self.activation
         if self.op == "lrn":
             return arguments | {"size": LRN_SIZE}
-        channels = self.shape[-1 if self.trailing else 1]
-        arguments["weight"] = normal(channels, 1, 0.1)
+        channels = shape[-1 if self.trailing else 1]
+        arguments["weight"] = each = dense(self.dtype, (channels,))
         if self.function != "rms_norm":
-            arguments["bias"] = normal(channels, 0, 0.1)
+            arguments["bias"] = each
         if self.trailing:
             arguments["normalized_shape"] = channels
         if self.op == "group_norm":
             arguments["num_groups"] = self.groups
         if self.op == "batch_norm":
-            arguments |= {"mean": normal(channels, 0.5, 0.1), "var": normal(channels, 4, 0.1)}
+            arguments |= {"mean": each, "var": each}
         if self.channel_add:
-            arguments["pre_bias"] = normal((self.shape[0], channels), 0, 1)
+            arguments["pre_bias"] = dense(self.dtype, (shape[0], channels))
         return arguments
 
     def parts(

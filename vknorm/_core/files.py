@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+_MOST_LINKS = 40
+
 
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}")
@@ -26,15 +28,28 @@ def _blaming(path: Path, draft: Path) -> Iterator[None]:
         raise
 
 
+def _descriptor_of(path: Path) -> int | None:
+    """The one of this process that the path leads to, as /dev/stdout does."""
+    folders = {os.path.realpath(f) for f in ("/dev/fd", "/proc/self/fd", "/proc/thread-self/fd")}
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) in folders:
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a draft that takes the place of `path` if the block ends without an error.
 
-    A link is followed, and permissions are kept. A pipe or a device is written directly.
+    A link is followed, and permissions are kept. A pipe, a device or a file that this process was
+    given open is written directly, from where it stands.
     """
-    exists = path.exists()
-    if exists and not path.is_file():
-        with _blaming(path, path), path.open("wb") as file:
+    exists, given = path.exists(), _descriptor_of(path)
+    if exists and (given is not None or not path.is_file()):
+        with _blaming(path, path), open(path if given is None else os.dup(given), "wb") as file:
             yield file
         return
     if exists and not os.access(path, os.W_OK):

@@ -56,7 +56,7 @@ class Job:
 
 
 class Engine:
-    """`subgroups_work` is asked once, before the first plan that relies on them."""
+    """`vet` runs before the first of our own shaders, and may lower the target or raise."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Engine:
         hardware: Hardware,
         target: Target,
         staged: bool,
-        subgroups_work: Callable[[Engine], bool],
+        vet: Callable[[Engine], None],
     ) -> None:
         self.owner: Callable[[], Any] = weakref.ref(owner)
         self.session = Session(hardware, target.submission_bytes, staged)
@@ -72,7 +72,7 @@ class Engine:
         self.target = self.first_target = target
         self.jobs: dict[Hashable, Job] = {}  # by signature
         self.plans: dict[Hashable, Plan] = {}  # by problem, so whatever the scalars
-        self._subgroups_work, self._trusts_subgroups = subgroups_work, False
+        self._vet: Callable[[Engine], None] | None = vet
         self._uncounted: Counter[str] = Counter()
 
     def retarget(self, target: Target) -> None:
@@ -98,20 +98,25 @@ class Engine:
         self, key: Hashable, operation: Operation, signatures: list[Signature], options: Any
     ) -> Job:
         call = prepare(operation, signatures, options, self.target, self.max_bytes, self.plans)
-        fast = any(dispatch.shader.subgroup_operations for dispatch in call.plan.dispatches)
+        if call.plan.dispatches and self._is_stepped_down():
+            return self._new_job(key, operation, signatures, options)
         try:
-            if fast and not self._trusts_subgroups:
-                self._trusts_subgroups = self.aside(lambda: self._subgroups_work(self))
-            job = self.load(call) if self._trusts_subgroups or not fast else None
+            return self._kept(key, self.load(call))
         except Error as error:
+            fast = any(dispatch.shader.subgroup_operations for dispatch in call.plan.dispatches)
             if not fast or isinstance(error, OutOfMemoryError | DeviceLostError):
                 raise
-            job = None
-        if job is None:
-            # Some drivers report subgroups, then reject them or get them wrong.
-            self.retarget(replace(self.target, subgroups=False))
-            return self._new_job(key, operation, signatures, options)
-        return self._kept(key, job)
+        # Some drivers report subgroups, and then reject a shader that uses them.
+        self.retarget(replace(self.target, subgroups=False))
+        return self._new_job(key, operation, signatures, options)
+
+    def _is_stepped_down(self) -> bool:
+        """Vet the driver if that is still to do, and say whether it changed the target."""
+        before = self.target
+        if vet := self._vet:
+            self.aside(lambda: vet(self))
+            self._vet = None
+        return self.target is not before
 
     @in_session
     def aside(self, work: Callable[[], _Result]) -> _Result:
@@ -124,7 +129,9 @@ class Engine:
 
     @in_session
     def remember(self, key: Hashable, call: Call) -> Job:
-        """Load a call that was planned elsewhere."""
+        """Load a call that was planned elsewhere, and that no lower target would change."""
+        if not all(dispatch.shader.foreign for dispatch in call.plan.dispatches):
+            self._is_stepped_down()
         return self._kept(key, self.load(call))
 
     def _kept(self, key: Hashable, job: Job) -> Job:
@@ -174,21 +181,23 @@ class Engine:
             return results
 
         uploads, downloads = [], []
-        for slot, placement, lend in call.uploads:
-            uploads.append(upload := Upload(session, arguments[slot], placement, lend))
-            spans[slot] = upload.span
-        for slot, placement in call.downloads:
-            # What a user's kernel writes went up first, since it may keep or read any of it.
-            source = spans[slot] if any(slot == sent for sent, _, _ in call.uploads) else None
-            downloads.append((slot, download := Download(session, placement, source)))
-            spans[slot] = download.span
-        for upload in uploads:
-            upload.send()
-        session.stream.run(program, spans, push)
-        if downloads and program.parts:
-            for _, download in downloads:
-                download.request()
-            session.stream.wait()
+        with session.stream.queue.lending() as lending:
+            for slot, placement, lend in call.uploads:
+                upload = Upload(session, arguments[slot], placement, lending if lend else None)
+                uploads.append(upload)
+                spans[slot] = upload.span
+            for slot, placement in call.downloads:
+                # What a user's kernel writes went up first, since it may keep or read any of it.
+                source = spans[slot] if any(slot == sent for sent, _, _ in call.uploads) else None
+                downloads.append((slot, download := Download(session, placement, source)))
+                spans[slot] = download.span
+            for upload in uploads:
+                upload.send()
+            session.stream.run(program, spans, push)
+            if downloads and program.parts:
+                for _, download in downloads:
+                    download.request()
+                session.stream.wait()
         for slot, download in downloads:
             if slot < len(arguments):
                 download.collect(arguments[slot])
@@ -199,7 +208,7 @@ class Engine:
     @in_session
     def synchronize(self) -> None:
         self.session.stream.wait()
-        self.session.pool.trim()
+        self.session.caches.trim()
 
     @in_session
     def counters(self) -> dict[str, int]:
@@ -216,7 +225,7 @@ class Engine:
     @in_session
     def memory_stats(self) -> dict[str, int]:
         session, pool = self.session, self.session.pool
-        staging = [] if session.unified else [session.host_pool]
+        staging = [] if pool is session.host_pool else [session.host_pool]
         return {
             "used_bytes": pool.reserved - pool.cached,
             "cached_bytes": pool.cached,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from vknorm._execution.engine import Resident
 from vknorm._execution.replay import Replay
 from vknorm._execution.transfers import allocate
+from vknorm._runtime import loader
 from vknorm._runtime.session import in_session
 
 _REPEATS = 5
@@ -25,6 +26,10 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
     inputs = [tuple(array.storage for array in arrays) for arrays in calls]
     own = {given: [allocate(replay.engine, size) for size in sizes] for given in set(inputs)}
     bound = [[s.span for s in i] + replay.live_spans + [s.span for s in own[i]] for i in inputs]
+
+    def period() -> float:
+        """On Intel and AMD Macs it is measured anew, from one question to the next."""
+        return loader.instance().timestamp_period(hardware.index)
 
     def run(count: int | None = None) -> None:
         for spans in bound[:count]:
@@ -45,13 +50,14 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Resident]], warm_up: f
         if hardware.timestamp_bits:
             run()  # so that the device is busy while the timed run is recorded
             stream.submit()
+            period()
             queue.timestamp(0)
             run()
             queue.timestamp(1)
             stream.wait()
             first, last = queue.timestamps()
             ticks = (last - first) % (1 << hardware.timestamp_bits)
-            times.append(ticks * hardware.timestamp_period / 1e3)
+            times.append(ticks * period() / 1e3)
         else:
             stream.wait()
             start = time.perf_counter()

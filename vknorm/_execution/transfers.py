@@ -23,12 +23,13 @@ def upload(engine: Engine, name: str, host: NDArray[Any], view: View | None = No
     session, signature = engine.session, host_signature(host)
     view = view or host_view(name, signature)
     check_size(name, view, engine.max_bytes)
-    lend = can_lend(signature, view) and not session.unified
-    transfer = Upload(session, host, placement(view), lend)
-    if view.size:
-        transfer.send()
-    if lend:  # the caller may change its array at once
-        session.stream.wait()
+    lend = can_lend(signature, view) and session.pool is not session.host_pool
+    with session.stream.queue.lending() as lending:
+        transfer = Upload(session, host, placement(view), lending if lend else None, lasting=True)
+        if view.size:
+            transfer.send()
+        if lend:  # the caller may change its array at once
+            session.stream.wait()
     return Resident(Storage(engine, transfer.loan), view)
 
 

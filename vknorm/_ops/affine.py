@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from vknorm._core import arguments as check
 from vknorm._core.view import View
 from vknorm._ops.declaration import (
     Activation,
@@ -13,7 +12,7 @@ from vknorm._ops.declaration import (
     Weights,
     operation,
 )
-from vknorm._ops.operands import epilogue, find_channels, per_channel
+from vknorm._ops.operands import epilogue, find_channels, given_eps, per_channel
 from vknorm._planning.builder import present
 from vknorm._planning.normalization import ScaleShift
 
@@ -43,9 +42,10 @@ def batch_norm(
     >>> vknorm.batch_norm([[3, 30]], mean=[1, 10], var=[4, 100]).round(3)
     array([[1., 2.]], dtype=float32)
     """
-    name, scalars = epilogue(activation, eps=check.number("eps", eps))
+    tiny, eps = given_eps(eps)
+    name, scalars = epilogue(activation, eps=eps)
     roles, views = _channels(x, channel_axis, mean=mean, var=var, weight=weight, bias=bias)
-    return ScaleShift(x, out, roles, name, **views), scalars
+    return ScaleShift(x, out, roles, name, tiny_eps=tiny, **views), scalars
 
 
 @operation()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vknorm._core import arguments as check
 from vknorm._core.view import View, dense
 from vknorm._ops.declaration import (
     DeviceLike,
@@ -15,6 +14,7 @@ from vknorm._ops.declaration import (
     Weights,
     operation,
 )
+from vknorm._ops.operands import given_eps
 from vknorm._planning.builder import Builder, Pass, Span, ceil_div, present, wrapped
 from vknorm._planning.strided import combine
 
@@ -72,7 +72,8 @@ def coefficients(
             )
         shape = np.broadcast_shapes(shape, given)
     result = dense("float32", shape or (() if scalars else mean.shape))
-    return Coefficients(mean, var, weight, bias, result, result), {"eps": check.number("eps", eps)}
+    tiny, eps = given_eps(eps)
+    return Coefficients(mean, var, weight, bias, result, result, tiny), {"eps": eps}
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Coefficients:
     bias: View | None
     scale: View
     shift: View
+    tiny_eps: bool
 
     def plan(self, builder: Builder) -> None:
         samples, channels = math.prod(self.scale.shape[:-1]), math.prod(self.scale.shape[-1:])
@@ -102,7 +104,8 @@ class Coefficients:
         push |= {f"{name}_pitch": view.strides[0] for name, view in tables.items()}
         operands = {**tables, "scale": self.scale, "shift": self.shift}
         shader, workgroup = builder.variant("coefficients"), builder.target.workgroup()
-        builder.launch(Pass(shader, {}, push, operands, spans, workgroup), samples * channels)
+        flags = {"TINY_EPS": self.tiny_eps}
+        builder.launch(Pass(shader, flags, push, operands, spans, workgroup), samples * channels)
 
 
 def _table(builder: Builder, view: View, samples: int, channels: int) -> View:

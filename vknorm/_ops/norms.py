@@ -272,7 +272,8 @@ def moments(
 
 def _problem(roles: str, norm: str, eps: Any, activation: Any, views: dict[str, Any]) -> Result:
     activation, scalars = operands.epilogue(activation, eps=check.number("eps", eps))
-    return Normalize(roles=roles, norm=norm, activation=activation, **views), scalars
+    tiny = operands.is_tiny(scalars["eps"], norm)
+    return Normalize(roles=roles, norm=norm, activation=activation, tiny_eps=tiny, **views), scalars
 
 
 def _tensors(x: View, residual: View | None, total: View | None, out: View) -> dict[str, View]:

@@ -1,5 +1,6 @@
 """What operations share: checking the shapes of their arrays against x's."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,17 @@ def epilogue(activation: Any, **scalars: float) -> tuple[str, dict[str, float]]:
     """Return the activation's name, and `scalars` with its arguments among them."""
     name, a, b = check.activation(activation)
     return name, {**scalars, "activation_a": a, "activation_b": b}
+
+
+def is_tiny(eps: float, norm: str = "STANDARD") -> bool:
+    """Whether it is not 0, and yet too small to stand beside what float32 can measure."""
+    return 0 < eps < {"L2": 7e-13, "L1": 1e-24}.get(norm, 1e-33)
+
+
+def given_eps(value: Any) -> tuple[bool, float]:
+    """Check the eps of a given variance. Return whether it is tiny, and what to push for it."""
+    eps = check.number("eps", value)
+    return (True, math.sqrt(eps)) if is_tiny(eps) else (False, eps)
 
 
 def find_channels(x: View, value: object, *, batched: bool = False) -> int:

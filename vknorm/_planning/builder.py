@@ -201,8 +201,9 @@ class Builder:
         for name, view in work.operands.items():
             if view.itemsize < QUAD and f"{name.upper()}_TYPE" in declared:
                 constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
-        careful = self.target.truncates_halves or self.target.kind == "cpu"
-        if careful and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
+        if self.target.slow_wide_multiply and any(name.endswith("_multiplier") for name in push):
+            constants["NARROW_MULTIPLY"] = True
+        if self.target.truncates_halves and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
             constants["CAREFUL_HALVES"] = True
 
         # Vulkan wants a buffer at every binding. One that is written anyway adds no barrier.

@@ -50,6 +50,7 @@ class Work:
     period: int | None = None  # of a residual that repeats
     moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
     gate_activation: tuple[str, float, float] | None = None
+    tiny_eps: bool = False
     mask: Broadcast | None = None  # softmax's work has one, if only an absent one
 
     @property
@@ -85,6 +86,7 @@ class Work:
         constants: dict[str, float | str] = {}
         if "y" in operands:
             constants["ACTIVATION"] = self.activation
+            constants |= {"TINY_EPS": True} if self.tiny_eps else {}
         if "gate" in operands and self.gate_activation:
             names = "GATE_ACTIVATION", "GATE_A", "GATE_B"
             constants.update(zip(names, self.gate_activation, strict=True))

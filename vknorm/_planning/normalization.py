@@ -35,6 +35,7 @@ class Normalize:
     sum: View | None = None
     gate: View | None = None
     gate_activation: tuple[str, float, float] | None = None
+    tiny_eps: bool = False
 
     def plan(self, builder: Builder) -> None:
         _normalize(builder, _residual_as_pre_bias(builder, self))
@@ -65,6 +66,7 @@ class ScaleShift:
     bias: View | None = None
     mean: View | None = None
     var: View | None = None
+    tiny_eps: bool = False
 
     def plan(self, builder: Builder) -> None:
         values = present(weight=self.weight, bias=self.bias, mean=self.mean, var=self.var)
@@ -73,7 +75,9 @@ class ScaleShift:
         x = staging.readable(self.x)
         values = {name: axes.per_channel(view) for name, view in values.items()}
         tensors = {"x": x, "y": staging.writable(self.y, [x], values.values())}
-        work = Work(axes.grouping, tensors, values, activation=self.activation)
+        work = Work(
+            axes.grouping, tensors, values, activation=self.activation, tiny_eps=self.tiny_eps
+        )
         lines = rows.Rows.elementwise(builder.target, work)
         rows.scale_shift(builder, lines, rows.choose_elementwise(lines))
         staging.finish()
@@ -107,7 +111,9 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
         outputs[name] = staging.writable(view, inputs.values(), (values | gate).values())
     tensors = inputs | outputs | gate
     work = Work(axes.grouping, tensors, values, problem.norm, problem.activation, period)
-    _reduce(builder, replace(work, gate_activation=problem.gate_activation))
+    _reduce(
+        builder, replace(work, gate_activation=problem.gate_activation, tiny_eps=problem.tiny_eps)
+    )
     staging.finish()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from vknorm._shaders.images import Texels
-from vknorm._shaders.layout import packed
+from vknorm._shaders.packing import packed
 from vknorm._shaders.shader import Shader
 
 # The most that Vulkan may ask of a binding's offset.

@@ -1,9 +1,10 @@
 """Named sets of limits that a device can be held to.
 
 Each has the limits that a modest member of its family reports. Only the minimum also limits the
-version of Vulkan and the optional features, apart from subgroups.
+optional features, apart from subgroups.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from vknorm._planning.target import LIMITS, Target
@@ -24,13 +25,19 @@ PROFILES = {
     # Mesa's V3DV
     "raspberry-pi-5": _limits(256, 65535, 16 * _KIB, 8, 1024 * _MIB, 128, subgroups=True),
     # Mali-G71 under Vulkan 1.0, with the guaranteed grid and bindings
-    "mali": _limits(384, 65535, 32 * _KIB, 4, 256 * _MIB - 1, 256, subgroups=False),
+    "mali": replace(
+        _limits(384, 65535, 32 * _KIB, 4, 256 * _MIB - 1, 256, subgroups=False), vulkan=(1, 0)
+    ),
     # Adreno 610's shared memory, and the binding range that even an Adreno 730 has
     "adreno": _limits(1024, 65535, 16 * _KIB, 16, 128 * _MIB, 128, subgroups=False),
     # HD Graphics 520 and 630: the lower of what Windows and Mesa report
     "intel": _limits(1024, 65535, 32 * _KIB, 64, 1024 * _MIB, 128, subgroups=True),
     # M1 under MoltenVK
     "apple": _limits(1024, 1 << 30, 32 * _KIB, 31, _WHOLE_RANGE, 4096, subgroups=True),
+    # The commonest of each family among the reports at vulkan.gpuinfo.org, up to May 2025
+    "adreno-740": _limits(1024, 65535, 32 * _KIB, 1 << 24, 128 * _MIB, 256, subgroups=True),
+    "mali-g57": _limits(512, _WHOLE_RANGE, 32 * _KIB, 500_000, 256 * _MIB, 256, subgroups=True),
+    "powervr": _limits(512, 65536, 16 * _KIB, 64, 128 * _MIB, 128, subgroups=False),
 }
 
 

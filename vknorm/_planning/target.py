@@ -79,6 +79,8 @@ class Target:
     tuning: Tuning = field(default_factory=Tuning)
     shaders: Library | None = None  # instead of the package's own
     max_push_bytes: int = 128
+    slow_wide_multiply: bool = False
+    dispatch_bytes: int | None = None  # of one operand, where the watchdog is strict
     profiled: bool = False  # whether a profile has lowered the device's own limits
     vulkan: tuple[int, int] = (1, 0)
     features: frozenset[str] | None = frozenset()  # None for a profile that does not know
@@ -104,7 +106,7 @@ class Target:
     @property
     def span_bytes(self) -> int:
         """The most that one dispatch binds of one operand."""
-        return min(self.max_binding_bytes, self.submission_bytes // 4)
+        return min(self.max_binding_bytes, self.dispatch_bytes or self.submission_bytes // 4)
 
     @property
     def unit_elements(self) -> int:

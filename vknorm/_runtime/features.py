@@ -51,6 +51,9 @@ STRUCTURES = (
         "vulkanMemoryModel vulkanMemoryModelDeviceScope",
     ),
     Structure(1000413000, 3, "VK_KHR_maintenance4", "maintenance4"),
+    Structure(
+        1000225002, 3, "VK_EXT_subgroup_size_control", "subgroupSizeControl computeFullSubgroups"
+    ),
     Structure(1000280000, 3, "VK_KHR_shader_integer_dot_product", "shaderIntegerDotProduct"),
     Structure(
         1000325000, 3, "VK_KHR_zero_initialize_workgroup_memory",

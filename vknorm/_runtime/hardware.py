@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from vknorm._runtime import features, loader
+from vknorm._runtime.quirks import quirks_of
 from vknorm._shaders.needs import SUBGROUP_FEATURES
 
 KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
@@ -14,6 +15,7 @@ _ORDINARY = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT | HOST_CACHED
 _COMPUTE_QUEUE = 2
 # Satisfies every driver's alignment of bindings and of flushes.
 GRAIN = 256
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Hardware:
     name: str
     type: int
     vendor_id: int
+    device_id: int
     api_version: int
     driver_version: int
     extensions: list[str]
@@ -40,14 +43,17 @@ class Hardware:
     max_push_bytes: int
     max_bindings: int
     max_binding_bytes: int
-    timestamp_period: float  # nanoseconds
     memory_types: list[tuple[int, int]]  # (flags, bytes in its heap)
     queue_families: list[tuple[int, int]]  # (flags, valid bits of a timestamp)
     usable_version: int  # with this loader
     other_limits: dict[str, int]  # by Vulkan's names
     features: frozenset[str]  # likewise
     driver: str = ""
+    driver_id: int = 0
     subgroup_size: int = 0
+    max_subgroup_size: int = 0
+    can_preserve_nan: bool = False
+    asked_for_safe_math: bool = False  # of MoltenVK, by the instance
     max_allocation: int = 1 << 30
     import_alignment: int = 0
     cores: int = 0
@@ -55,6 +61,10 @@ class Hardware:
     @property
     def kind(self) -> str:
         return KINDS[self.type]
+
+    @functools.cached_property
+    def quirks(self) -> frozenset[str]:
+        return quirks_of(self.driver_id, self.driver_version, self.device_id)
 
     @property
     def vulkan(self) -> tuple[int, int]:
@@ -76,10 +86,16 @@ class Hardware:
 
     @property
     def max_tensor_bytes(self) -> int:
-        return self.largest_block(self.host_memory(-1) if self.unified else self.device_memory(-1))
+        return self.largest_block(self.array_memory(-1))
 
     def largest_block(self, memory: MemoryType) -> int:
-        return min(self.max_allocation, memory.heap_bytes) // GRAIN * GRAIN
+        most = self.max_allocation - _PAGE * ("pads_buffers" in self.quirks)
+        return min(most, memory.heap_bytes) // GRAIN * GRAIN
+
+    def array_memory(self, allowed: int) -> MemoryType:
+        """The host's, if the device shares that; but an AMD APU has twice as much of its own."""
+        host, own = self.host_memory(allowed), self.device_memory(allowed)
+        return host if self.unified and own.heap_bytes <= host.heap_bytes else own
 
     def _types(self, allowed: int) -> list[MemoryType]:
         types = (MemoryType(index, *entry) for index, entry in enumerate(self.memory_types))

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 from vknorm._core.errors import UnsupportedError
 from vknorm._runtime import _native
+from vknorm._runtime.caches import Caches
 from vknorm._runtime.hardware import Hardware
 from vknorm._shaders.images import Texels
 
-_MOST_BYTES, _MOST_IMAGES = 256 << 20, 64
+_MOST_IMAGES = 64
 _SAMPLED, _STORAGE = 1, 2  # VkFormatFeatureFlagBits
 
 # What an image is like, and which of several such images in one dispatch it is.
@@ -17,8 +18,9 @@ ImageKey = tuple[Texels, int]
 
 
 class Images:
-    def __init__(self, context: _native.Context, hardware: Hardware) -> None:
-        self._context, self._hardware = context, hardware
+    def __init__(self, context: _native.Context, hardware: Hardware, caches: Caches) -> None:
+        self._context, self._hardware, self._caches = context, hardware, caches
+        caches.add(self)
         self._cache: OrderedDict[ImageKey, _native.Image] = OrderedDict()
 
     def place(self, wanted: Mapping[int, Texels], keys: list[ImageKey]) -> dict[int, int]:
@@ -43,19 +45,24 @@ class Images:
 
     def get(self, keys: list[ImageKey]) -> list[_native.Image]:
         """Those that were used longest ago make way for new ones."""
+        if not all(key in self._cache for key in keys):
+            self._caches.trim()
         for key in keys:
             if key not in self._cache:
                 self._cache[key] = self._make(key[0])
             self._cache.move_to_end(key)
         found = [self._cache[key] for key in keys]
-        while len(self._cache) > len(keys) and (
-            len(self._cache) > _MOST_IMAGES or self._bytes() > _MOST_BYTES
-        ):
+        while len(self._cache) > max(len(keys), _MOST_IMAGES):
             self._cache.popitem(last=False)
         return found
 
-    def _bytes(self) -> int:
+    @property
+    def cached(self) -> int:
         return sum(math.prod(texels.extent) * texels.format.size for texels, _ in self._cache)
+
+    def shrink(self, most: int) -> None:
+        while self.cached > most:
+            self._cache.popitem(last=False)
 
     def _make(self, texels: Texels) -> _native.Image:
         def choose(allowed: int) -> int:

@@ -125,6 +125,8 @@ def _attempts() -> Iterator[tuple[str, dict[str, str]]]:
 
     # Mesa's layer only reorders devices, and complains on stderr where there is no desktop.
     quiet = {} if "XDG_RUNTIME_DIR" in os.environ else {"NODEVICE_SELECT": "1"}
+    if sys.platform == "darwin":  # for a MoltenVK that is too old to be asked by the instance
+        quiet["MVK_CONFIG_FAST_MATH_ENABLED"] = "0"
     beside = dict(quiet)
     if own in folders and not chosen:
         added = [os.environ.get("VK_ADD_DRIVER_FILES"), str(own / _MANIFEST)]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import threading
+import weakref
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vknorm._runtime import _native, failures
+from vknorm._runtime.caches import Caches
 from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.pool import size_class
 
@@ -18,24 +21,68 @@ _PAGE = 4096
 _MOST_RESULT_BYTES = 2 << 30
 _MOST_RESULTS = 64
 
+Imported = tuple[_native.Buffer, int]  # and where the bytes start in it
+
+
+class _Import(NamedTuple):
+    start: int
+    end: int
+    buffer: weakref.ref[_native.Buffer]
+    importer: weakref.ref[Importer]
+
+
+# Importing pages that are imported already is undefined, also for another Device.
+_imports: list[_Import] = []
+_imports_lock = threading.RLock()
+
 
 class Importer:
     def __init__(self, context: _native.Context, hardware: Hardware) -> None:
         self.alignment = hardware.import_alignment  # 0 where the driver cannot import
         self._context, self._hardware = context, hardware
 
-    def pages(self, address: int, size: int, owner: object) -> tuple[_native.Buffer, int] | None:
-        """Import the pages round those bytes: (buffer, their offset in it), or None if refused."""
+    def lend(self, array: NDArray[Any], lending: _native.Lending) -> Imported | None:
+        """A user's array, until the end of `lending`."""
+        # An array may call itself writable over a file that is mapped read-only.
+        owner: Any = array
+        while isinstance(owner, np.ndarray) and not owner.flags.owndata:
+            owner = owner.base
+        certain = isinstance(owner, np.ndarray | _Holder)
+        if not array.flags.writeable or (
+            not certain and "pins_for_writing" in self._hardware.quirks
+        ):
+            return None
+        return self.pages(array.ctypes.data, array.nbytes, array, lending)
+
+    def pages(
+        self, address: int, size: int, owner: object, lending: _native.Lending | None = None
+    ) -> Imported | None:
+        """Import the pages round those bytes, unless they are refused."""
         if not self.alignment:
             return None
-        offset = address % self.alignment
-        start, size = address - offset, -(-(offset + size) // self.alignment) * self.alignment
+        start = address - address % self.alignment
+        end = address + size + -(address + size) % self.alignment
+        with _imports_lock:
+            live = [(each, b) for each in _imports if (b := each.buffer()) and b.alive]
+            _imports[:] = [each for each, _ in live]
+            for each, buffer in live:
+                if each.start < end and start < each.end:
+                    serves = each.importer() is self and each.start <= start and end <= each.end
+                    return (buffer, address - each.start) if serves else None
+            if not (made := self._import(start, end - start, owner)):
+                return None
+            if lending:
+                lending.add(made)
+            _imports.append(_Import(start, end, weakref.ref(made), weakref.ref(self)))
+            return made, address - start
+
+    def _import(self, start: int, size: int, owner: object) -> _native.Buffer | None:
         try:
             allowed = self._context.import_types(start) & self._context.buffer_types()
             memory = self._hardware.import_memory(allowed)
             if memory is None or size > self._hardware.max_allocation:
                 return None
-            return self._context.import_pages(start, size, memory.index, owner), offset
+            return self._context.import_pages(start, size, memory.index, owner)
         except _native.VulkanError as error:
             if error.args[0] == failures.DEVICE_LOST:
                 raise
@@ -77,14 +124,28 @@ class _Holder:
 class ResultPool:
     """Reuses the pages of dropped results: faulting in fresh ones costs more than the operation."""
 
-    def __init__(self, importer: Importer) -> None:
-        self._importer = importer
+    def __init__(self, importer: Importer, caches: Caches) -> None:
+        self._importer, self._caches = importer, caches
+        caches.add(self)
         self._all: list[Pages] = []
         self._free: list[Pages] = []
 
     @property
     def reserved(self) -> int:
         return sum(pages.size for pages in self._all)
+
+    @property
+    def cached(self) -> int:
+        return sum(pages.size for pages in self._free)
+
+    def shrink(self, most: int) -> None:
+        while self.cached > most:
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        oldest = self._free.pop(0)
+        self._all.remove(oldest)
+        oldest.release()
 
     def take(self, size: int) -> tuple[NDArray[np.uint8], _native.Span | None] | None:
         """Lend (bytes, the device's view of them), unless users' results fill the pool."""
@@ -93,10 +154,9 @@ class ResultPool:
         if pages:
             self._free.remove(pages)
         else:
+            self._caches.trim()
             while self._free and not self._has_room(size):
-                oldest = self._free.pop(0)
-                self._all.remove(oldest)
-                oldest.release()
+                self._drop_oldest()
             if not self._has_room(size):
                 return None
             self._all.append(pages := Pages(size, self._importer))

@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 
 from vknorm._core.errors import OutOfMemoryError, size_text
 from vknorm._runtime import _native, failures
+from vknorm._runtime.caches import Caches
 from vknorm._runtime.hardware import GRAIN, HOST_COHERENT, Hardware, MemoryType
 from vknorm._runtime.stream import Stream
 
 # Small blocks are cut from slabs, because a driver may allow only 4,096 allocations.
 # A size's first slabs are small; later ones grow with the number of its blocks.
 _SMALLEST_SLAB, _LARGEST_FIRST_SLAB, _LARGEST_SLAB = 64 << 10, 4 << 20, 64 << 20
-_MOST_CACHED = 4 << 30
 # Free blocks of one size that may await the device before the host waits instead of allocating.
 _MOST_BUSY = 32 << 20
 
@@ -53,7 +53,10 @@ class Pool:
         hardware: Hardware,
         memory: MemoryType,
         mapped: bool,
+        caches: Caches,
     ) -> None:
+        self._caches = caches
+        caches.add(self)
         self.coherent = bool(memory.flags & HOST_COHERENT)
         self.capacity = memory.heap_bytes
         self._context, self._stream, self._hardware = context, stream, hardware
@@ -107,7 +110,7 @@ class Pool:
         return self._largest
 
     def _grow(self, rounded: int, needed: int) -> Block:
-        self.trim()
+        self._caches.trim()
         first = min(max(8 * rounded, _SMALLEST_SLAB), _LARGEST_FIRST_SLAB)
         slab = min(max(first, self._bytes[rounded] // 8), _LARGEST_SLAB, self._largest)
         count = max(slab // rounded, 1)
@@ -123,10 +126,10 @@ class Pool:
     def _reclaim(self, rounded: int, needed: int) -> _native.Buffer:
         """Allocate after giving back the cache, and failing that, arrays in garbage cycles."""
         self._stream.wait()
-        self.trim(0)
+        self._caches.trim(0)
         if (buffer := self._allocate(rounded)) is None:
             gc.collect()
-            self.trim(0)
+            self._caches.trim(0)
             buffer = self._allocate(rounded)
         if buffer is None:
             raise OutOfMemoryError(
@@ -146,11 +149,9 @@ class Pool:
                 return None
             raise
 
-    def trim(self, most: int | None = None) -> None:
-        """Give the oldest unused slabs back, if more than `most` bytes are cached."""
-        most = min(self.capacity // 4, _MOST_CACHED) if most is None else most
-        if (cached := self.cached) <= most:
-            return
+    def shrink(self, most: int) -> None:
+        """Only a slab that is wholly unused can go."""
+        cached = self.cached
         unused: Counter[_native.Buffer] = Counter()
         block_sizes = {}
         for blocks in self._free.values():
@@ -159,7 +160,7 @@ class Pool:
                 block_sizes[block.buffer] = block.size
         doomed = set()
         for buffer, size in self._slabs.items():
-            if unused[buffer] == size and cached > most // 2:
+            if unused[buffer] == size and cached > most:
                 doomed.add(buffer)
                 cached -= size
         for blocks in self._free.values():

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from vknorm._core.errors import Error
 from vknorm._runtime import _native, failures, features, loader
+from vknorm._runtime.caches import Caches
 from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.images import Images
 from vknorm._runtime.pages import Importer, ResultPool
@@ -53,6 +54,8 @@ def in_session(method: _Method) -> _Method:
 def open_context(hardware: Hardware) -> _native.Context:
     extensions, flags = features.request(hardware.features, hardware.vulkan[1], hardware.extensions)
     extensions += [name for name in _WANTED_EXTENSIONS if name in hardware.extensions]
+    if hardware.can_preserve_nan and hardware.vulkan < (1, 2):
+        extensions.append("VK_KHR_shader_float_controls")
     if not hardware.import_alignment:
         extensions = [name for name in extensions if "memory_host" not in name]
     return _native.Context(loader.instance(), hardware.index, hardware.family, extensions, flags)
@@ -76,16 +79,18 @@ class Session:
         except _native.VulkanError as error:
             raise failures.translate(error, hardware.name) from None
         self.context = context
-        software = hardware.kind == "cpu"
+        host, own = hardware.host_memory(allowed), hardware.array_memory(allowed)
+        own = own if self.unified else hardware.device_memory(allowed)
+        self.caches = caches = Caches(own.heap_bytes)
         # Polling would take a core from a software driver.
-        self.stream = Stream(context, Images(context, hardware), submission_work, spin=not software)
+        spin = hardware.kind != "cpu"
+        self.stream = Stream(context, Images(context, hardware, caches), submission_work, spin)
         self.pipelines = Pipelines(context, hardware)
         self.importer = Importer(context, hardware)
-        self.results = ResultPool(self.importer)
-        self.host_pool = Pool(context, self.stream, hardware, hardware.host_memory(allowed), True)
-        self.pool = self.host_pool
-        if not self.unified:
-            self.pool = Pool(context, self.stream, hardware, hardware.device_memory(allowed), False)
+        self.results = ResultPool(self.importer, caches)
+        self.pool = self.host_pool = Pool(context, self.stream, hardware, host, True, caches)
+        if not self.unified or own != host:
+            self.pool = Pool(context, self.stream, hardware, own, False, caches)
         # Results outlive a session that is merely dropped, and must not keep its device open.
         self._when_dropped = weakref.finalize(self, self.results.close)
         self._when_dropped.atexit = False

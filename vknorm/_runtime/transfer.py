@@ -15,24 +15,31 @@ from vknorm._runtime.session import Session
 
 
 class Upload:
-    """With `lend`, the array already has that placement and the caller waits for the device, so
-    its own pages may serve.
+    """With `lending`, the array already has that placement, so its own pages may serve.
+
+    What is `lasting` goes to where Arrays live, even if the device could read it where it is.
     """
 
     __slots__ = ("_array", "_mapped", "_placement", "_session", "_source", "loan", "span")
 
     def __init__(
-        self, session: Session, array: NDArray[Any], placement: Placement, lend: bool
+        self,
+        session: Session,
+        array: NDArray[Any],
+        placement: Placement,
+        lending: _native.Lending | None,
+        lasting: bool = False,
     ) -> None:
         self._session, self._array, self._placement = session, array, placement
-        pages = session.importer.pages(array.ctypes.data, array.nbytes, array) if lend else None
+        pages = session.importer.lend(array, lending) if lending else None
         if pages:
             self._mapped = None
             self._source = _native.Span(pages[0], pages[1] - placement.offset)
         else:
             self._mapped = session.host_pool.take_idle(placement.size)
             self._source = self._mapped.item.span
-        self.loan = self._mapped if session.unified else session.pool.take(placement.size)
+        direct = session.pool is session.host_pool if lasting else session.unified
+        self.loan = self._mapped if direct else session.pool.take(placement.size)
         self.span = self.loan.item.span if self.loan else self._source
 
     def send(self) -> None:

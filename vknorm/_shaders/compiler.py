@@ -1,4 +1,4 @@
-"""Run glslang over a folder of shaders. The build imports this file alone, without NumPy."""
+"""Run glslang over a folder of shaders. The build imports this without NumPy."""
 
 import hashlib
 import importlib.metadata
@@ -11,6 +11,9 @@ import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from vknorm._shaders.reflection import usage_of
+from vknorm._shaders.rewriting import aliased
 
 TABLE = "variants.txt"
 INDEX = "index.json"
@@ -36,9 +39,16 @@ def compile_folder(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     names = list(_variants(source))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda name: compile_variant(source, name, target), names))
-    index = {"digest": digest(source), "variants": names, "codes": codes(source)}
-    (target / INDEX).write_text(json.dumps(index, indent=1))
+        modules = pool.map(lambda name: compile_variant(source, name, target).read_bytes(), names)
+        variants = {
+            name: {
+                "digest": hashlib.sha256(code).hexdigest(),
+                "usage": [*map(sorted, usage_of(code))],
+            }
+            for name, code in zip(names, modules, strict=True)
+        }
+    index = {"digest": digest(source), "variants": variants, "codes": codes(source)}
+    (target / INDEX).write_text(json.dumps(index))
 
 
 def codes(source: Path) -> dict[str, int]:
@@ -65,6 +75,7 @@ def compile_variant(source: Path, name: str, target: Path) -> Path:
         # glslang stops at its first error; the messages after it only follow from that one.
         first = re.search(r"^ERROR: .*:\d+: .*\S", output, re.M)
         raise CompileError(f"glslang refused shader {name}:\n{first[0] if first else output}")
+    module.write_bytes(aliased(module.read_bytes()))
     return module
 
 

@@ -10,7 +10,7 @@ from vknorm._core.errors import ShaderError
 from vknorm._core.host import check_fits, host_array, is_floating, stored_dtype
 from vknorm._core.view import Shape
 from vknorm._shaders.images import Format, Texels, formats
-from vknorm._shaders.layout import packer
+from vknorm._shaders.packing import packer
 from vknorm._shaders.reflection import Binding
 
 _HALVES = ("float16", "bfloat16")

@@ -1,6 +1,7 @@
 """Find the compiled shaders: those that were built with the package, or an edited copy."""
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from vknorm._core.errors import Error
 from vknorm._shaders import compiler, mutation
 from vknorm._shaders.glsl import decoded
 from vknorm._shaders.shader import Shader
+from vknorm._shaders.usage import Usage
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -28,7 +30,8 @@ class Library:
         self.edited = edited
         index: dict[str, Any] = json.loads((folder / compiler.INDEX).read_text())
         self.digest: str = index["digest"]
-        self.names: list[str] = index["variants"]
+        self._variants: dict[str, dict[str, Any]] = index["variants"]
+        self.names = list(self._variants)
         self._codes: dict[str, int] = index["codes"]
         self._folder = folder
         self._loaded: dict[str, Shader] = {}
@@ -37,8 +40,17 @@ class Library:
         if name not in self._loaded:
             if name not in self.names:
                 raise Error(f"{compiler.TABLE} does not list the shader variant {name}")
-            self._loaded[name] = Shader(self._read(name), name, self._codes)
+            known = self._variants[name].get("usage")
+            usage = known and Usage._make(map(set, known))
+            self._loaded[name] = Shader(self._read(name), name, self._codes, usage=usage)
         return self._loaded[name]
+
+    def digest_of(self, prefixes: tuple[str, ...]) -> str:
+        """Fingerprint the variants whose names start so."""
+        digests = (
+            v.get("digest", "") for name, v in self._variants.items() if name.startswith(prefixes)
+        )
+        return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
     def _read(self, name: str) -> bytes:
         return (self._folder / f"{name}.spv").read_bytes()
@@ -65,6 +77,7 @@ class Altered(Library):
         mains = {path.stem: path.relative_to(source).as_posix() for path in source.rglob("*.comp")}
         touched = {stem for stem, main in mains.items() if file in _included(source, main)}
         self.touched = {name for name in self.names if name.partition(".")[0] in touched}
+        self._variants = {**self._variants, **{name: {} for name in self.touched}}
 
     def _read(self, name: str) -> bytes:
         if name not in self.touched:

@@ -9,7 +9,7 @@ from typing import Any
 
 from vknorm._core import arguments as check
 from vknorm._shaders.contents import Contents
-from vknorm._shaders.layout import packed, packer
+from vknorm._shaders.packing import packed, packer
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.specialization import freeze
 

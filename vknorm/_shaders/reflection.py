@@ -10,7 +10,7 @@ from vknorm._shaders import needs
 from vknorm._shaders.declarations import Declarations
 from vknorm._shaders.layout import Type
 from vknorm._shaders.specialization import frozen
-from vknorm._shaders.spirv import SPEC_ID, Instruction, Op, damaged, parse, text
+from vknorm._shaders.spirv import SPEC_ID, Instruction, Op, damaged, parse, parse_declarations, text
 from vknorm._shaders.usage import Usage, reached, usage
 
 _BUFFER_BLOCK, _BUILT_IN, _NON_WRITABLE, _BINDING, _SET = 3, 11, 24, 33, 34
@@ -70,19 +70,32 @@ class Interface(NamedTuple):
     has_empty_array: bool  # which no driver takes
 
 
-def reflect(code: bytes, entry: str = "main") -> Interface:
+def reflect(code: bytes, entry: str = "main", known: Usage | None = None) -> Interface:
+    """Following the functions takes most of the time, so for our own shaders the build does it."""
     try:
-        return _reflect(*parse(code), entry)
+        declared, rest = parse_declarations(code)
+        return _reflect(declared, entry, known or _usage(declared, list(rest), entry))
     except ShaderError:
         raise
     except (LookupError, ArithmeticError, ValueError, TypeError, RecursionError, struct.error):
         raise damaged("an instruction is incomplete, or refers to what is not there") from None
 
 
-def _reflect(declared: list[Instruction], functions: list[Instruction], entry: str) -> Interface:
+def usage_of(code: bytes) -> Usage:
+    return _usage(*parse(code), "main")
+
+
+def _usage(declared: list[Instruction], functions: list[Instruction], entry: str) -> Usage:
+    function, _ = _entry_point(declared, entry)
+    points = {args[1] for opcode, args in declared if opcode == Op.ENTRY_POINT}
+    if points - {args[1] for opcode, args in functions if opcode == Op.FUNCTION}:
+        raise damaged("an entry point has no function")
+    return usage(reached(functions, function), Declarations(frozen(declared, {})))
+
+
+def _reflect(declared: list[Instruction], entry: str, found: Usage) -> Interface:
     module = Declarations(frozen(declared, {}))
-    function, listed = _entry_point(declared, functions, entry)
-    found = usage(reached(functions, function), module)
+    function, listed = _entry_point(declared, entry)
     features = _features(declared, module, found)
     places: dict[tuple[int, int], list[int]] = defaultdict(list)
     pushed: list[int] = []
@@ -154,9 +167,7 @@ def _blocks(bindings: Sequence[Binding], kind: str) -> list[Type]:
     return [block for binding in bindings if binding.kind == kind for block in binding.blocks]
 
 
-def _entry_point(
-    declared: Sequence[Instruction], functions: Sequence[Instruction], entry: str
-) -> tuple[int, set[int] | None]:
+def _entry_point(declared: Sequence[Instruction], entry: str) -> tuple[int, set[int] | None]:
     """Return its function and, if the module has others, the variables that it lists."""
     points = [(text(args[2:]), args) for opcode, args in declared if opcode == Op.ENTRY_POINT]
     if not points or not any(opcode == Op.MEMORY_MODEL for opcode, _ in declared):
@@ -166,8 +177,6 @@ def _entry_point(
         raise ShaderError("this SPIR-V is not a compute shader")
     if entry not in compute:
         raise ShaderError(f"this SPIR-V has no entry point {entry!r}; it has {list(compute)}")
-    if {args[1] for _, args in points} - {args[1] for op, args in functions if op == Op.FUNCTION}:
-        raise damaged("an entry point has no function")
     args = compute[entry]
     return args[1], set(args[3 + len(entry.encode()) // 4 :]) if points[1:] else None
 

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vknorm._core.errors import ShaderError
-from vknorm._shaders.layout import packed
 from vknorm._shaders.needs import SUBGROUP_FEATURES
+from vknorm._shaders.packing import packed
 from vknorm._shaders.reflection import Interface, reflect
+from vknorm._shaders.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,11 @@ class Shader:
     codes: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     entry: str = "main"
     foreign: bool = False
+    usage: Usage | None = field(default=None, compare=False, repr=False)  # if it is known already
 
     @functools.cached_property
     def interface(self) -> Interface:
-        return reflect(self.code, self.entry)
+        return reflect(self.code, self.entry, self.usage)
 
     @property
     def digest(self) -> str:

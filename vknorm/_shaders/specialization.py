@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
-from vknorm._shaders.spirv import HEADER_WORDS, SPEC_ID, Instruction, Op, encode, parse
+from vknorm._shaders.rewriting import rewritten
+from vknorm._shaders.spirv import SPEC_ID, Instruction, Op, parse_declarations
 
 
 def _quotient(a: int, b: int) -> int:
@@ -29,10 +30,8 @@ _DIVISIONS, _EXTRACT = (134, 135, 137, 138, 139), 81
 
 def freeze(code: bytes, constants: Mapping[int, int]) -> bytes:
     """`constants` has the bits of some, by id. The others take their defaults."""
-    declarations, _ = parse(code)
-    start = 4 * HEADER_WORDS
-    end = start + 4 * sum(len(args) + 1 for _, args in declarations)
-    return code[:start] + encode(frozen(declarations, constants)) + code[end:]
+    declarations, _ = parse_declarations(code)
+    return rewritten(code, declarations, frozen(declarations, constants))
 
 
 def frozen(declarations: Sequence[Instruction], constants: Mapping[int, int]) -> list[Instruction]:

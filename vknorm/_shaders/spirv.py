@@ -1,7 +1,8 @@
 """SPIR-V as a list of instructions. The numbers in this folder are those of its specification."""
 
+import itertools
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 
 from vknorm._core.errors import ShaderError, size_text
@@ -26,6 +27,12 @@ Instruction = tuple[int, Sequence[int]]  # opcode, operands
 
 def parse(code: bytes) -> tuple[list[Instruction], list[Instruction]]:
     """Return the declarations, and the instructions of the functions."""
+    declarations, rest = parse_declarations(code)
+    return declarations, list(rest)
+
+
+def parse_declarations(code: bytes) -> tuple[list[Instruction], Iterator[Instruction]]:
+    """The functions are most of a module, and are parsed only as they are asked for."""
     if len(code) > MOST_BYTES:
         raise ShaderError(f"SPIR-V may have up to {size_text(MOST_BYTES)}")
     if code[:4] != MAGIC:
@@ -34,18 +41,25 @@ def parse(code: bytes) -> tuple[list[Instruction], list[Instruction]]:
         raise damaged(f"it has {len(code)} bytes")
     if code[4] or code[5] > 6 or code[6:8] != b"\1\0":
         raise ShaderError(f"vknorm reads SPIR-V 1.0 to 1.6; this is {code[6]}.{code[5]}")
-    words, at = array("I", code).tolist(), HEADER_WORDS
+    words = array("I", code).tolist()
     if not 0 < words[3] <= _MOST_IDS:
         raise damaged(f"it claims {words[3]} ids")
-    found: list[Instruction] = []
-    while at < len(words):
+    declarations: list[Instruction] = []
+    for instruction in (rest := _instructions(words)):
+        if instruction[0] == Op.FUNCTION:
+            return declarations, itertools.chain([instruction], rest)
+        declarations.append(instruction)
+    return declarations, rest
+
+
+def _instructions(words: list[int]) -> Iterator[Instruction]:
+    at, count = HEADER_WORDS, len(words)
+    while at < count:
         end = at + (words[at] >> 16)
-        if not at < end <= len(words):
+        if not at < end <= count:
             raise damaged(f"the instruction at word {at} has no end")
-        found.append((words[at] & 0xFFFF, words[at + 1 : end]))
+        yield words[at] & 0xFFFF, words[at + 1 : end]
         at = end
-    first = next((i for i, (opcode, _) in enumerate(found) if opcode == Op.FUNCTION), len(found))
-    return found[:first], found[first:]
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:

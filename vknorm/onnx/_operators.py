@@ -204,8 +204,8 @@ def _lrn(
 
 @_operator("LpNormalization", 22)
 def _lp(context: Context, x: Array, *, axis: int = -1, p: int = 2) -> Outputs:
-    # ONNX has no eps, and gives 0 for a zero vector. This is the least norm that float32 resolves.
-    return [vknorm.normalize(x, p, axis, math.sqrt(TINY) if p == 2 else TINY)]
+    # ONNX has no eps, and gives 0 for a zero vector.
+    return [vknorm.normalize(x, p, axis, TINY)]
 
 
 def _softmax_by(function: Callable[..., Array]) -> Callable[..., Outputs]:

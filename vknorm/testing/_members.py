@@ -1,4 +1,4 @@
-"""The private operations behind an Array's members, which only `vknorm check` has cases for."""
+"""The private operations behind an Array's members and a driver's first use, for `vknorm check`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._api.internal import ARITHMETIC, ASSIGN, IN_PLACE, OPERATIONS, Operation
+from vknorm._api.internal import ARITHMETIC, ASSIGN, IN_PLACE, OPERATIONS, Operation, probe
 
 _Array = NDArray[Any]
 _FORMULAS: dict[str, Callable[[_Array, _Array], _Array]] = {
@@ -54,6 +54,7 @@ def _arithmetic_error(exact: _Array, operator: str, **arguments: Any) -> _Array:
 
 
 MEMBERS = {
+    "probe": Member(probe.PROBE, probe.answer),
     "assign": Member(ASSIGN, _assigned),
     "arithmetic": Member(ARITHMETIC, _computed, _arithmetic_error),
     "update": Member(IN_PLACE, _computed, _arithmetic_error),

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from vknorm._api.internal import bits_of
+from vknorm._api.internal import bits_of, probe
 from vknorm._core.view import INTEGERS, Shape
 from vknorm.testing._tensors import Same, Tensor
 from vknorm.testing._trial import Trial
@@ -442,6 +442,18 @@ def _arithmetic() -> Iterator[Trial]:
     yield _case("update", Tensor((7, 143), F16), "default", "fill", **options)
 
 
+def _rare_constants() -> Iterator[Trial]:
+    for setup in ("software", "gpu", "gpu+shared"):
+        yield _case("probe", Tensor(probe.SHAPE, F32, "question"), setup, quick=True)
+    zeros, tiny = Tensor(_ROWS, F32, "zeros"), 1e-46
+    yield _nchw(zeros, "software", "tiny_eps", eps=tiny)
+    yield _nhwc(replace(zeros, shape=_COLUMNS), "one_pass", "tiny_eps", eps=tiny)
+    yield _case("normalize", zeros, "one_pass", "tiny_eps", axis=-1, eps=tiny)
+    given: dict[str, Any] = {"mean": Tensor((6,), F32, "zeros"), "var": Tensor((6,), F32, "zeros")}
+    yield _case("batch_norm", Tensor(_ROWS), "default", "tiny_eps", eps=tiny, **given)
+    yield _nchw(Tensor((1, 90, 1999), F32, "ramp"), "split+plain", groups=1)
+
+
 def _real_sizes() -> Iterator[Trial]:
     """The planner's own choices, at sizes where sums drift or overflow."""
     for setup in ("default", "gpu"):
@@ -473,6 +485,7 @@ def all_cases() -> tuple[Trial, ...]:
         _softmax,
         _gates,
         _arithmetic,
+        _rare_constants,
         _real_sizes,
     )
     return tuple(case for family in families for case in family())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vknorm._api.internal import probe
 from vknorm._core.host import placement
 from vknorm._core.view import Shape, View, dense
 
@@ -97,6 +98,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "peak": _peak,
     "holes": _holes,
     "special": _special,
+    "question": lambda _: probe.question(),
     "sparse": lambda noise: noise * (noise > 0),  # with zeros of both signs
     "ones": np.ones_like,
     "near_one": lambda noise: 1 + 0.1 * noise,

@@ -54,6 +54,8 @@ class Trial:
                 target = target.capped(Target())
             elif cap == "discrete":
                 target = replace(target, kind="discrete")
+            elif cap == "plain":
+                target = replace(target, slow_wide_multiply=True)
             else:
                 lower: dict[str, Any] = {
                     name: min(most, getattr(target, name)) for name, most in _CAPS[cap].items()

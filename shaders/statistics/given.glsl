@@ -1,0 +1,10 @@
+// 1 / sqrt(var + p.eps), for a variance that is given.
+
+// A device may flush so small an eps to zero, so p.eps is then its root.
+layout(constant_id = 30) const bool TINY_EPS = false;
+
+vec4 inverse_deviation(vec4 variance) {
+    if (!TINY_EPS) return inversesqrt(variance + p.eps);
+    vec4 bare = inversesqrt(variance), ratio = p.eps * bare;
+    return mix(bare * inversesqrt(1.0 + ratio * ratio), vec4(1.0 / p.eps), equal(variance, vec4(0)));
+}

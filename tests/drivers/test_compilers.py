@@ -1,0 +1,121 @@
+"""AMD's and Intel's real compilers, which Mesa runs without the hardware, must keep every value in
+registers.
+"""
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from drivers import dry_run
+from drivers.processes import run
+from support import EXHAUSTIVE
+
+from vknorm._api.device import select, target_of
+from vknorm._planning.target import FORCED_PLANS, Target
+from vknorm._runtime.pipelines import Pipelines
+from vknorm._runtime.session import open_context
+from vknorm._shaders.library import library
+
+pytestmark = pytest.mark.drivers
+
+NAMES = {"amd": "Null hardware", "intel": "Intel"}
+COUNTS = {
+    "amd": r"^(?:Spilled [SV]GPRs|Scratch size): (\d+)",
+    "intel": r"^SIMD\d+ shader: .* (\d+):\d+ spills",
+}
+# Navi 21 and Renoir; Tiger Lake, UHD 620 and Arc A770.
+CHIPS = [("amd", "navi21", "discrete"), ("intel", "9a49", "integrated")]
+MORE_CHIPS = [
+    ("amd", "renoir", "integrated"),
+    ("intel", "5917", "integrated"),
+    ("intel", "56a0", "discrete"),
+]
+
+
+def compile_pipelines(hardware, pipelines):
+    """Nothing else: this device cannot run anything."""
+    made = Pipelines(open_context(hardware), hardware)
+    for (name, words), text in pipelines.items():
+        print(f"PIPELINE {name} {text}", file=sys.stderr, flush=True)
+        made.get(library()[name], words)
+
+
+def fullness(pipeline):
+    """How many values an invocation holds, and then how much is fused."""
+    name, words = pipeline
+    given = {c.name: words[c.id] for c in library()[name].interface.constants}
+    return given.get("WIDTH", 1) * given.get("PACKS", 1), sum(map(bool, words))
+
+
+def compile_planned(vendor, kind):
+    """What the planner picks, then each variant that it left out, as another target uses it."""
+    hardware = select(NAMES[vendor])
+    assert hardware.kind == kind
+    target = target_of(hardware)
+    pipelines = dry_run.pipelines(target)
+    if not EXHAUSTIVE:
+        fullest = {key[0]: key for key in sorted(pipelines, key=fullness)}
+        pipelines = {key: pipelines[key] for key in fullest.values()}
+    for tuning in (target.tuning, *FORCED_PLANS.values()):
+        for bindings, subgroups in ((4, False), (4, True), (8, False), (8, True)):
+            optional = {"subgroups": subgroups, "int64": subgroups}
+            seen = {name for name, _ in pipelines}
+            if len(seen) < len(library().names):
+                other = replace(target, max_bindings=bindings, tuning=tuning, **optional)
+                found = dry_run.pipelines(other, most=1 << 23).items()
+                last = {key[0]: (key, text) for key, text in found if key[0] not in seen}
+                pipelines.update(last.values())
+    compile_pipelines(hardware, pipelines)
+
+
+def compile_too_much(vendor):
+    target = Target(max_invocations=1024, max_bindings=8)
+    (dispatch,) = dry_run.plan(target, "layer_norm", dry_run.tensor((4096, 1024)), 1024).dispatches
+    size = 1024 if vendor == "amd" else 256
+    words = dispatch.shader.constant_words(
+        {**dispatch.constants, "PACKS": 40, "WORKGROUP": size, "TEAM": size}
+    )
+    compile_pipelines(select(NAMES[vendor]), {(dispatch.shader.name, words): "too much"})
+
+
+@pytest.fixture(scope="module")
+def spills(tmp_path_factory):
+    shim = tmp_path_factory.mktemp("shim") / "fake_i915.so"
+    source = Path(__file__).with_name("fake_i915.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, source], check=True)
+
+    def measure(vendor, chip, function, *args):
+        """Pipeline -> its counts of spilled registers and scratch bytes.
+
+        Mesa 22.3 may instead crash while it counts, on a pipeline that spills: the last it names.
+        """
+        variables = {"RADV_FORCE_FAMILY": chip, "RADV_DEBUG": "shaderstats,nocache"}
+        if vendor == "intel":
+            variables = {"LD_PRELOAD": str(shim), "INTEL_NO_HW": "1", "FAKE_PCI_ID": chip}
+            variables |= {"INTEL_DEBUG": "cs", "VK_LOADER_DRIVERS_SELECT": "*intel_icd*"}
+        done = run(function, vendor, *args, MESA_SHADER_CACHE_DISABLE="true", **variables)
+        found = {}
+        for report in done.stderr.split("PIPELINE ")[1:]:
+            counts = re.findall(COUNTS[vendor], report, re.M)
+            assert counts, report[:999]
+            found[report.splitlines()[0]] = [int(count) for count in counts]
+        return found
+
+    return measure
+
+
+@pytest.mark.parametrize(("vendor", "chip", "kind"), CHIPS + MORE_CHIPS * EXHAUSTIVE)
+def test_no_variant_spills(spills, vendor, chip, kind):
+    found = spills(vendor, chip, compile_planned, kind)
+    assert {pipeline.split()[0] for pipeline in found} == set(library().names)
+    spilling = [f"{counts} in {pipeline}" for pipeline, counts in found.items() if any(counts)]
+    assert not spilling, "\n".join(spilling)
+
+
+@pytest.mark.parametrize(("vendor", "chip"), [("amd", "renoir"), ("intel", "9a49")])
+def test_a_spill_would_show(spills, vendor, chip):
+    (counts,) = spills(vendor, chip, compile_too_much).values()
+    assert any(counts)
