@@ -7,6 +7,7 @@ import pytest
 import vknorm
 
 os.environ["VKNORM_DEVICE"] = os.environ.get("VKNORM_DEVICE") or "swiftshader"
+os.environ["VKNORM_TUNING"] = "off"
 
 
 def pytest_report_header():

@@ -19,7 +19,7 @@ layout(constant_id = 35) const uint A_ACCESS = WHOLE_PACK;
 layout(constant_id = 36) const uint B_TYPE = ABSENT;
 layout(constant_id = 37) const uint B_LEVELS = 0;
 layout(constant_id = 38) const uint B_ACCESS = WHOLE_PACK;
-OUTPUT(y, 0, Y_TYPE)
+VIEW_OUTPUT(y, 0, Y_TYPE, Y_VIEW)
 INPUT(a, 1, A_TYPE, MAY_ALIAS)
 INPUT(b, 2, B_TYPE, MAY_ALIAS)
 BROADCAST(a, load_a, A_LEVELS, A_ACCESS)

@@ -43,7 +43,7 @@ def group_norm(
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     residual: ArrayLike | None = None,
     pre_bias: ArrayLike | None = None,
     sum_out: _Out = None,
@@ -61,8 +61,8 @@ def group_norm(
     x = _floats(x)
     align = _per_channel(x.shape, channel_axis)
     s = _sum(x, residual, pre_bias, align)
-    groups, axes = _grouped(s, num_groups, channel_axis)
-    y = _standardize(groups, axes, eps).reshape(x.shape)
+    plain, channel, packed = _unpacked(s, channel_axis)
+    y = packed(_standardize(*_grouped(plain, num_groups, channel), eps).reshape(plain.shape))
     return _finish(_affine(y, weight, bias, align), activation, out, s, sum_out)
 
 
@@ -73,7 +73,7 @@ def instance_norm(
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     eps: float = 1e-5,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     residual: ArrayLike | None = None,
     pre_bias: ArrayLike | None = None,
     sum_out: _Out = None,
@@ -91,7 +91,8 @@ def instance_norm(
     x = _floats(x)
     align = _per_channel(x.shape, channel_axis)
     s = _sum(x, residual, pre_bias, align)
-    y = _standardize(s, _spatial_axes(x.ndim, channel_axis), eps)
+    plain, channel, packed = _unpacked(s, channel_axis)
+    y = packed(_standardize(plain, _spatial_axes(plain.ndim, channel), eps))
     return _finish(_affine(y, weight, bias, align), activation, out, s, sum_out)
 
 
@@ -208,7 +209,7 @@ def batch_norm(
     bias: ArrayLike | None = None,
     *,
     eps: float = 1e-5,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     activation: _Activation = None,
     out: _Out = None,
     device: object = None,
@@ -234,7 +235,7 @@ def local_response_norm(
     beta: float = 0.75,
     k: float = 1.0,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     window: str = "torch",
     within_channel: bool = False,
     activation: _Activation = None,
@@ -255,14 +256,13 @@ def local_response_norm(
     x = _floats(x)
     if size < 1 or window.lower() not in ("torch", "onnx"):
         raise ValueError(f"need size >= 1 and window 'torch' or 'onnx', got {size}, {window!r}")
-    channel = _axis(x.ndim, channel_axis)
-    if within_channel and (x.ndim != 4 or channel not in (1, 3)):
+    m, channel, packed = _unpacked(x * x, channel_axis)
+    if within_channel and (m.ndim != 4 or channel not in (1, 3)):
         raise ValueError("within_channel needs x of rank 4 and a channel_axis of 1 or -1")
     back = size // 2 if window.lower() == "torch" else (size - 1) // 2
-    m = x * x
     for axis in _spatial_axes(4, channel) if within_channel else (channel,):
         m = _window_sum(m, axis, back, size - 1 - back) / size
-    return _finish(x / (k + alpha * m) ** beta, activation, out)
+    return _finish(x / (k + alpha * packed(m)) ** beta, activation, out)
 
 
 @np.errstate(all="ignore")
@@ -296,7 +296,7 @@ def scale_shift(
     scale: ArrayLike,
     shift: ArrayLike | None = None,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     activation: _Activation = None,
     out: _Out = None,
     device: object = None,
@@ -379,6 +379,23 @@ def _axis(ndim: int, channel_axis: int) -> int:
     return channel_axis % ndim
 
 
+def _unpacked(
+    a: _Floats, channel_axis: int | tuple[int, int]
+) -> tuple[_Floats, int, Callable[[_Floats], _Floats]]:
+    """Return `a` with its channels on one axis, that axis, and the way back."""
+    if not isinstance(channel_axis, tuple):
+        return a, _axis(a.ndim, channel_axis), lambda b: b
+    outer, inner = (_axis(a.ndim, axis) for axis in channel_axis)
+    at = min(outer, inner)
+    split = np.moveaxis(a, (outer, inner), (at, at + 1))
+    shape = (*split.shape[:at], a.shape[outer] * a.shape[inner], *split.shape[at + 2 :])
+
+    def packed(b: _Floats) -> _Floats:
+        return np.moveaxis(b.reshape(split.shape), (at, at + 1), (outer, inner))
+
+    return split.reshape(shape), at, packed
+
+
 def _spatial_axes(ndim: int, channel_axis: int) -> tuple[int, ...]:
     channel = _axis(ndim, channel_axis)
     if channel == 0:
@@ -396,17 +413,19 @@ def _grouped(s: _Floats, num_groups: int, channel_axis: int) -> tuple[_Floats, t
     return s.reshape(shape), _spatial_axes(len(shape), axis)
 
 
-def _per_channel(shape: tuple[int, ...], channel_axis: int) -> _Align:
+def _per_channel(shape: tuple[int, ...], channel_axis: int | tuple[int, int]) -> _Align:
     """Return the function that broadcasts per-channel values to `shape`."""
-    axis = _axis(len(shape), channel_axis)
+    axes = [_axis(len(shape), axis) for axis in _ints(channel_axis)]
+    lengths = [shape[axis] for axis in axes]
 
     def align(values: ArrayLike) -> _Floats:
         a = _floats(values)
         if a.ndim in (1, 2):
-            if a.shape[-1] != shape[axis] or (a.ndim == 2 and axis == 0):
-                raise ValueError(f"values of shape {a.shape} do not fit axis {axis} of {shape}")
-            own_axes = (axis,) if a.ndim == 1 else (0, axis)
-            a = np.expand_dims(a, [i for i in range(len(shape)) if i not in own_axes])
+            if a.shape[-1] != math.prod(lengths) or (a.ndim == 2 and 0 in axes):
+                raise ValueError(f"values of shape {a.shape} do not fit axis {axes[0]} of {shape}")
+            own_axes = axes if a.ndim == 1 else [0, *axes]
+            a = a.reshape(*a.shape[:-1], *lengths, *[1] * (len(shape) - len(own_axes)))
+            a = np.moveaxis(a, range(len(own_axes)), own_axes)
         return np.broadcast_to(a, shape)
 
     return align

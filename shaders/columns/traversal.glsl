@@ -29,14 +29,12 @@ struct Tile {
     uint index, end, step;  // this invocation's first pack, the slab's end, and a sweep
 };
 
-Tile my_tile() {
+Tile tile_of(uint batch, uint slab, uint number) {
     Tile t;
-    uint unit = BACKWARDS ? p.first + (p.end - 1 - TILE) : TILE;
-    uint strip = unit / p.tiles;
-    t.batch = strip / p.slabs;
-    t.slab = strip - t.batch * p.slabs;
+    t.batch = batch;
+    t.slab = slab;
     t.sample_index = PER_SAMPLE ? t.batch / p.sample_rows % p.samples : 0;
-    t.column = (unit - strip * p.tiles) * p.tile_width;
+    t.column = number * p.tile_width;
     t.columns = min(p.tile_width, p.width - t.column);
 
     uint top = t.slab * p.slab_rows;
@@ -47,6 +45,11 @@ Tile my_tile() {
     if (t.row >= p.sweep_rows || t.place >= t.columns) t.end = 0;
     t.step = p.sweep_rows * p.width;
     return t;
+}
+
+Tile my_tile() {
+    uint unit = BACKWARDS ? p.first + (p.end - 1 - TILE) : TILE, strip = unit / p.tiles, batch = strip / p.slabs;
+    return tile_of(batch, strip - batch * p.slabs, unit - strip * p.tiles);
 }
 
 // For each run of this invocation's packs: its cell, and its number among that cell's runs in a

@@ -3,7 +3,7 @@
 layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
 layout(constant_id = 11) const uint WEIGHT_TYPE = ABSENT;
 layout(constant_id = 12) const uint BIAS_TYPE = ABSENT;
-OUTPUT(y, 1, Y_TYPE)
+VIEW_OUTPUT(y, 1, Y_TYPE, Y_VIEW)
 INPUT(weight, SLOT(2, 4), WEIGHT_TYPE, restrict readonly)
 INPUT(bias, SLOT(2, 5), BIAS_TYPE, restrict readonly)
 #include "common/activation.glsl"

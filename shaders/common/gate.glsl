@@ -5,7 +5,7 @@ layout(constant_id = 26) const uint GATE_TYPE = ABSENT;
 layout(constant_id = 27) const uint GATE_ACTIVATION = IDENTITY;
 layout(constant_id = 28) const float GATE_A = 0;
 layout(constant_id = 29) const float GATE_B = 0;
-INPUT(gate, SLOT(2, 5), GATE_TYPE, restrict readonly)
+VIEW_INPUT(gate, SLOT(2, 5), GATE_TYPE, restrict readonly, GATE_VIEW)
 
 Pack gate_for(uint index, uint width) { return GATE_TYPE == ABSENT ? splat(1) : load_gate(index, width); }
 

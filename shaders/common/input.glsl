@@ -2,13 +2,13 @@
 
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 8) const uint PRE_BIAS_TYPE = ABSENT;
-INPUT(x, 0, X_TYPE, MAY_ALIAS)
+VIEW_INPUT(x, 0, X_TYPE, MAY_ALIAS, X_VIEW)
 INPUT(pre_bias, 2, PRE_BIAS_TYPE, restrict readonly)
 
 #ifdef FULL
 layout(constant_id = 13) const uint RESIDUAL_TYPE = ABSENT;
 layout(constant_id = 14) const bool REPEATED_RESIDUAL = false;
-INPUT(residual, 3, RESIDUAL_TYPE, MAY_ALIAS)
+VIEW_INPUT(residual, 3, RESIDUAL_TYPE, MAY_ALIAS, RESIDUAL_VIEW)
 
 Pack load_input(uint index, uint width) {
     Pack s = load_x(index, width);

@@ -82,11 +82,12 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
 
 // Declares `Pack load_<name>(index, width)`. The index must be a multiple of the width.
 // A single element fills the whole pack.
-#define INPUT(name, slot, type, access) \
+#define INPUT(name, slot, type, access) LOADING(load_##name, name, slot, type, access)
+#define LOADING(function, name, slot, type, access) \
     layout(binding = slot) access buffer name##1 { uint name##_words[]; }; \
     layout(binding = slot) access buffer name##2 { uvec2 name##_pairs[]; }; \
     layout(binding = slot) access buffer name##4 { Quad name##_quads[]; }; \
-    Pack load_##name(uint index, uint width) { \
+    Pack function(uint index, uint width) { \
         uint i = index + p.name##_at; \
         if (type == FLOAT32) { \
             if (width == 1) return splat(uintBitsToFloat(name##_words[i])); \
@@ -99,14 +100,27 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
         return Pack(widen(raw.x, type), widen(raw.y, type), widen(raw.z, type), widen(raw.w, type)); \
     }
 
-// Declares `store_<name>(index, pack, width)`. The other half of a lone 16-bit element's word may
-// be another invocation's, or lie outside the user's view, so only atomics touch that word.
-// Both depend on the value: in place, a compiler could otherwise clear the input before loading it.
-#define OUTPUT(name, slot, type) \
+// The other half of a lone 16-bit element's word may be another invocation's, or lie outside the
+// user's view, so without 16-bit storage only atomics touch that word. Both depend on the value: in
+// place, a compiler could otherwise clear the input before loading it.
+#ifdef SHORT
+#define SHORTS(name, slot) layout(binding = slot) buffer name##0 { uint16_t name##_shorts[]; };
+#define STORE_SHORT(name, i, bits) name##_shorts[i] = uint16_t(bits);
+#else
+#define SHORTS(name, slot)
+#define STORE_SHORT(name, i, bits) \
+    atomicAnd(name##_words[i >> 1], ~(0xffffu << (i << 4 & 16)) | bits << (i << 4 & 16)); \
+    atomicOr(name##_words[i >> 1], bits << (i << 4 & 16));
+#endif
+
+// Declares `store_<name>(index, pack, width)`.
+#define OUTPUT(name, slot, type) STORING(store_##name, name, slot, type)
+#define STORING(function, name, slot, type) \
+    SHORTS(name, slot) \
     layout(binding = slot) buffer name##1 { uint name##_words[]; }; \
     layout(binding = slot) buffer name##2 { uvec2 name##_pairs[]; }; \
     layout(binding = slot) buffer name##4 { uvec4 name##_quads[]; }; \
-    void store_##name(uint index, Pack v, uint width) { \
+    void function(uint index, Pack v, uint width) { \
         uint i = index + p.name##_at; \
         if (type == FLOAT32) { \
             if (width == 1) name##_words[i] = floatBitsToUint(v[0].x); \
@@ -114,9 +128,8 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
             if (width >= 4) name##_quads[i >> 2] = floatBitsToUint(v[0]); \
             if (width == 8) name##_quads[(i >> 2) + 1] = floatBitsToUint(v[1]); \
         } else if (width == 1) { \
-            uint shift = i << 4 & 16, bits = narrow(vec2(v[0].x, 0), type) << shift; \
-            atomicAnd(name##_words[i >> 1], ~(0xffffu << shift) | bits); \
-            atomicOr(name##_words[i >> 1], bits); \
+            uint bits = narrow(vec2(v[0].x, 0), type); \
+            STORE_SHORT(name, i, bits) \
         } else if (width == 2) { \
             name##_words[i >> 1] = narrow(v[0].xy, type); \
         } else { \

@@ -1,10 +1,13 @@
 // What every pass starts with. A dispatch covers the units of work p.first to p.end - 1.
-// Ids below 32 belong to the includes; a shader's own constants start at 32.
+// A shader's own constants have the ids 32 to 37; the others belong to the includes.
 #extension GL_EXT_control_flow_attributes : require
 #ifdef INT64
 #extension GL_ARB_gpu_shader_int64 : require
 #define WIDE_LOADS
 #undef INT64  // which is also a type's code
+#endif
+#ifdef SHORT
+#extension GL_EXT_shader_16bit_storage : require
 #endif
 #ifdef SUBGROUP
 #extension GL_KHR_shader_subgroup_basic : require
@@ -38,3 +41,4 @@ uint divide(uint n, uint multiplier, uint shift) {
 }
 
 #include "common/pack.glsl"
+#include "common/view.glsl"

@@ -2,7 +2,7 @@
 
 #ifdef FULL
 layout(constant_id = 15) const uint SUM_TYPE = ABSENT;
-OUTPUT(sum, 6, SUM_TYPE)
+VIEW_OUTPUT(sum, 6, SUM_TYPE, SUM_VIEW)
 #define KEEP_SUM(index, s, width) if (SUM_TYPE != ABSENT) store_sum(index, s, width)
 #else
 #define KEEP_SUM(index, s, width)

@@ -4,8 +4,8 @@
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
 layout(constant_id = 23) const uint POWER = ANY_POWER;
-INPUT(x, 0, X_TYPE, restrict readonly)
-OUTPUT(y, 1, Y_TYPE)
+VIEW_INPUT(x, 0, X_TYPE, restrict readonly, X_VIEW)
+VIEW_OUTPUT(y, 1, Y_TYPE, Y_VIEW)
 #include "common/activation.glsl"
 
 // Squares overflow, or those that were flushed to zero would show. Those of float16 do neither.

@@ -5,12 +5,18 @@ layout(constant_id = 9) const bool PER_SAMPLE = false;
 layout(constant_id = 19) const bool GROUPED = false;
 layout(constant_id = 20) const uint CHANNELS = ONE_CHANNEL;
 layout(constant_id = 21) const bool ROW_IS_ONE_CHANNEL = false;
+// Packed channels: a plane has PACK of them in turn, whose values are loaded PIECE at a time.
+layout(constant_id = 80) const uint PACK = 1;
+layout(constant_id = 81) const uint PIECE = 1;
 
 Segment with_channels(Segment s) {
     s.channel = GROUPED ? s.row % p.groups * p.group_channels : 0;
     s.sample_index = PER_SAMPLE ? s.row / p.sample_rows % p.samples : 0;
     return s;
 }
+
+// The index of the row's statistics. The p.group_rows rows that share them lie p.groups rows apart.
+#define group_of(s) (s.row / (p.groups * p.group_rows) * p.groups + s.row % p.groups)
 
 uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.plane_shift); }
 
@@ -19,11 +25,20 @@ uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.pla
 #define wrapped(c) (c)
 #endif
 
+#define packed_channel(position) (wrapped(plane_of(position) * PACK) + (position) % PACK)
+
 // Declares `Pack <name>_for(segment, index, width)`: the per-channel values of those elements.
 #define PER_CHANNEL(name) \
     Pack name##_for(Segment s, uint index, uint width) { \
         uint first = s.sample_index * p.name##_pitch + s.channel, position = index - s.start; \
         if (ROW_IS_ONE_CHANNEL) return load_##name(first, 1); \
+        if (PACK > 1) { \
+            Pack values = splat(0); \
+            if (width == 1) return load_##name(first + packed_channel(position), 1); \
+            [[unroll]] for (uint i = 0; i < 8; i += PIECE) \
+                values = moved_down(values, PIECE, i < WIDTH ? load_##name(first + packed_channel(position + i), PIECE)[0] : vec4(0)); \
+            return values; \
+        } \
         if (CHANNELS == ALIGNED_CHANNELS) return load_##name(first + wrapped(position), width); \
         uint plane = plane_of(position); \
         Pack values = load_##name(first + wrapped(plane), 1); \
@@ -43,5 +58,6 @@ uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.pla
 // Where the packs from `index` on stop having the same per-channel values; at most `end`.
 uint steady_until(Segment s, uint index, uint end) {
     uint position = index - s.start, left = (plane_of(position) + 1) * p.plane - position;
+    if (PACK > 1) left = 1;
     return ROW_IS_ONE_CHANNEL ? end : min(index + max(left / WIDTH, 1) * WIDTH, end);
 }

@@ -1,8 +1,5 @@
 // A team's statistics of its segment, of any length.
 
-// The index of the row's statistics. The p.group_rows rows that share them lie p.groups rows apart.
-uint group_of(Segment s) { return s.row / (p.groups * p.group_rows) * p.groups + s.row % p.groups; }
-
 #ifdef SERIAL
 #define RUN WIDTH
 #include "statistics/welford.glsl"

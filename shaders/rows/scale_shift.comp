@@ -20,7 +20,7 @@ uint wrap(uint c) { return c - divide(c, p.channels_multiplier, p.channels_shift
 layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 32) const uint VAR_TYPE = ABSENT;
 layout(constant_id = 33) const uint MEAN_TYPE = ABSENT;
-INPUT(x, 0, X_TYPE, MAY_ALIAS)
+VIEW_INPUT(x, 0, X_TYPE, MAY_ALIAS, X_VIEW)
 INPUT(mean, 2, MEAN_TYPE, restrict readonly)
 INPUT(var, SLOT(2, 3), VAR_TYPE, restrict readonly)
 PER_CHANNEL(mean)

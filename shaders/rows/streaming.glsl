@@ -3,6 +3,8 @@
 
 // Loads the epilogue's operands with x, so that nothing waits for them later. It takes registers.
 layout(constant_id = 25) const bool EARLY_AFFINE = false;
+// Leaves the registers to `scaling_for` until it is done.
+layout(constant_id = 23) const bool LATE_LOAD = false;
 
 #ifdef SERIAL
 // Loads are slow on a software driver, so each channel's values are loaded once.
@@ -37,10 +39,20 @@ void store_round(Segment s, uint first, uint step, vec2 by) {
     }
 }
 
-// The segment is one round of packs, whose loads are under way while the partials merge.
+// The segment is one round of packs, whose loads are under way while the partials merge. With
+// SCALING_LOADS, it is `scaling_for` that starts them.
+void load_ahead(Segment s) {
+    // Or else the compiler would keep the registers of an earlier call.
+    [[unroll]] for (uint k = 0; k < PACKS; k++) held[k] = splat(0), affine[k] = NO_AFFINE;
+    if (!LATE_LOAD && s.packs > 0) load_round(s, MEMBER, TEAM);
+}
+
 vec2 apply_once(Segment s) {
-    if (s.packs > 0) load_round(s, MEMBER, TEAM);
+#ifndef SCALING_LOADS
+    load_ahead(s);
+#endif
     vec2 by = scaling_for(s);
+    if (LATE_LOAD && s.packs > 0) load_round(s, MEMBER, TEAM);
     store_round(s, MEMBER, TEAM, by);
     return by;
 }

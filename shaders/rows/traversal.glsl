@@ -38,16 +38,18 @@ Segment cut(Segment s, uint number, uint most, bool last) {
 Segment whole_row(Segment s) { return SEGMENTED ? cut(s, 0, p.row_length, true) : s; }
 
 // Idle teams take the last unit's indices, which are safe to read, and have no elements.
-Segment my_segment() {
+Segment segment_at(uint unit) {
     Segment s;
-    s.live = UNIT < p.end;
-    uint unit = min(UNIT, p.end - 1);
+    s.live = unit - p.first < p.end - p.first;
+    if (!s.live) unit = p.end - 1;
     if (BACKWARDS) unit = p.first + (p.end - 1 - unit);
     s.row = SEGMENTED ? unit / p.segments : unit;
     s.start = s.row * p.row_length;
     uint number = SEGMENTED ? unit - s.row * p.segments : 0;
     return cut(s, number, p.segment_packs, !SEGMENTED || number == p.segments - 1);
 }
+
+Segment my_segment() { return segment_at(UNIT); }
 
 // Past the end this is the last pack again. A load under a condition would wait for the one
 // before it; these are all in flight together. The segment must have a pack.

@@ -67,6 +67,9 @@ vec4 finisher(vec4 rest, vec4 ties) {
 }
 float finisher(vec2 sum) { return finisher(sum.xxxx, sum.yyyy).x; }
 
+// What the elements of a row with that partial are written with.
+vec2 scaling_of(vec3 row) { return vec2(row.x, finisher(row.yz)); }
+
 Pack finished(Pack value, Pack by) { return NORM == LOG_SOFTMAX ? centred(value, by) : times(value, by); }
 
 // Declares `vec3 merge_parts(first, count)`.

@@ -4,7 +4,7 @@ layout(constant_id = 7) const uint X_TYPE = FLOAT32;
 layout(constant_id = 26) const uint MASK_TYPE = ABSENT;
 layout(constant_id = 27) const uint MASK_LEVELS = 0;
 layout(constant_id = 28) const uint MASK_ACCESS = WHOLE_PACK;
-INPUT(x, 0, X_TYPE, MAY_ALIAS)
+VIEW_INPUT(x, 0, X_TYPE, MAY_ALIAS, X_VIEW)
 INPUT(mask, 2, MASK_TYPE, restrict readonly)
 
 // Booleans are bytes.
@@ -37,5 +37,6 @@ float largest(Pack a) {
 // For the traversals of rows, whose epilogue has nothing to load here.
 #define load_sum(segment, index, width) load_scores(index, width)
 #define Affine bool
+#define NO_AFFINE false
 #define affine_for(segment, index, width) false
 #define steady_until(segment, index, end) (end)

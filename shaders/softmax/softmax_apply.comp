@@ -14,20 +14,13 @@ layout(constant_id = 33) const bool MERGE = false;
 #include "rows/traversal.glsl"
 #include "softmax/scores.glsl"
 #include "softmax/measure.glsl"
-OUTPUT(y, 1, Y_TYPE)
 PARTIALS_INPUT(stats, 3)
 
 vec2 scaling_for(Segment s) {
-    vec3 row = MEASURE ? measure(whole_row(s))
-             : MERGE ? merge_parts(s.row * p.parts, p.parts) : stats_quads[s.row + p.stats_at].xyz;
-    return vec2(row.x, finisher(row.yz));
+    return scaling_of(MEASURE ? measure(whole_row(s)) : MERGE ? merge_parts(s.row * p.parts, p.parts)
+                                                     : stats_quads[s.row + p.stats_at].xyz);
 }
 
-void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {
-    Pack d = centred(value, splat(by.x));
-    store_y(index, finished(NORM == LOG_SOFTMAX ? d : exponential(d), splat(by.y)), width);
-}
-
-#include "rows/streaming.glsl"
+#include "softmax/writing.glsl"
 
 void main() { apply(my_segment()); }

@@ -9,7 +9,7 @@ layout(push_constant) uniform Push { uint first, end, height, width, y_at; SCORE
 
 #include "softmax/partial.glsl"
 #include "softmax/scores.glsl"
-OUTPUT(y, 1, Y_TYPE)
+VIEW_OUTPUT(y, 1, Y_TYPE, Y_VIEW)
 
 layout(constant_id = 16) const uint PACKS = 1;
 const uint ACROSS = WORKGROUP / TEAM;

@@ -9,7 +9,7 @@ layout(push_constant) uniform Push { ROW_PUSH SCORE_PUSH uint y_at; } p;
 #include "softmax/partial.glsl"
 #include "rows/traversal.glsl"
 #include "softmax/scores.glsl"
-OUTPUT(y, 1, Y_TYPE)
+VIEW_OUTPUT(y, 1, Y_TYPE, Y_VIEW)
 
 void standardize(uint index, Pack value, vec2 by, Affine affine, uint width) {
     store_y(index, finished(value, splat(by.y)), width);

@@ -1,5 +1,6 @@
 """Timing calls on the device, by its own clock, beside a copy."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -94,7 +95,9 @@ def rotation(arrays: Sequence[Array]) -> list[list[Array]]:
     return [[wrap(copy(array)) for array in unwrapped(arrays)] for _ in range(length)]
 
 
-def device_microseconds(fn: Callable[..., Any], sets: Sequence[Sequence[Array]]) -> float:
+def device_microseconds(
+    fn: Callable[..., Any], sets: Sequence[Sequence[Array]], warm_up: float = WARM_UP_SECONDS
+) -> float:
     """The median time of `fn` with its barriers, in a run of such calls."""
     x = sets[0][0]
     rounds = min(engine_of(x.device).target.submission_bytes // (4 * x.nbytes), _MOST_CALLS)
@@ -107,7 +110,7 @@ def device_microseconds(fn: Callable[..., Any], sets: Sequence[Sequence[Array]])
     replay = replay_of(capture(run, *sets[0]))
     if not replay.job.program.parts:
         raise ValueError("fn queues no work on the device, so there is nothing to time")
-    return microseconds(replay, calls, WARM_UP_SECONDS)
+    return microseconds(replay, calls, warm_up)
 
 
 def settled_microseconds(
@@ -115,9 +118,15 @@ def settled_microseconds(
 ) -> list[float]:
     """Time the operations in turn, until another round makes none of them quicker."""
     best = [math.inf] * len(operations)
+    # After the first, each finds the device busy.
+    warm_ups = itertools.chain([WARM_UP_SECONDS], itertools.repeat(WARM_UP_SECONDS / 8))
+
+    def timing(fn: Callable[..., Any]) -> float:
+        return device_microseconds(fn, sets, next(warm_ups))
+
     for _ in range(_MOST_ROUNDS):
         before = best
-        best = [min(t, device_microseconds(f, sets)) for t, f in zip(best, operations, strict=True)]
+        best = [min(t, timing(f)) for t, f in zip(best, operations, strict=True)]
         if all(old < new * _SETTLED_GAIN for old, new in zip(before, best, strict=True)):
             break
     return best

@@ -9,10 +9,11 @@ import threading
 import warnings
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from vknorm._api.first_use import vet
+from vknorm._api.tuning import winners_for
 from vknorm._core.errors import NoDeviceError
 from vknorm._execution.engine import Engine
 from vknorm._planning.profiles import find_profile
@@ -62,6 +63,7 @@ def target_of(hardware: Hardware) -> Target:
         and hardware.subgroup_size > 1,
         int64="shaderInt64" in hardware.features and hardware.kind == "cpu",
         truncates_halves="rounds_halves" not in hardware.quirks,
+        exchanges="exchange_is_fast" in hardware.quirks,
         slow_wide_multiply="slow_wide_multiply" in hardware.quirks,
         dispatch_bytes=_SHORT_DISPATCH_BYTES if "short_dispatches" in hardware.quirks else None,
         cores=hardware.cores or _CORES.get(hardware.kind, Target.cores),
@@ -179,6 +181,7 @@ class Device:
             limits = find_profile(profile, "VKNORM_PROFILE")
         hardware = select(selector, "selector must be")
         target = target_of(hardware).capped(limits) if limits else target_of(hardware)
+        target = replace(target, winners=winners_for(hardware, target))
         self._engine = Engine(self, hardware, target, False, vet)
 
     @property

@@ -30,15 +30,16 @@ def vet(engine: Engine) -> None:
     asked = replace(first, tuning=Tuning(serial=False), max_workgroups=Target.max_workgroups)
     taken = list(verdicts.get(key, ()))
     while True:
-        pipelines.quirks = hardware.quirks.union(taken)
+        pipelines.quirks = hardware.quirks | ({"freeze_constants", "preserve_nan"} & {*taken})
         if key in verdicts or not (fault := _first_fault(engine, _lowered(asked, taken))):
             break
         if not (left := [remedy for remedy in _REMEDIES[fault] if remedy not in taken]):
+            driver = hardware.driver.strip() or "an unnamed driver"
             raise Error(
-                f"{hardware.name} ({hardware.driver.strip() or 'an unnamed driver'}) fails a known-answer "
-                f"test of {fault}, so its results could not be trusted. Please report this to "
-                "vknorm, with the output of `vknorm info` and `vknorm check --quick`; a newer "
-                "driver may help, and VKNORM_DEVICE picks another"
+                f"{hardware.name} ({driver}) fails a known-answer test of {fault}, so its results "
+                "could not be trusted. Please report this to vknorm, with the output of `vknorm "
+                "info` and `vknorm check --quick`; a newer driver may help, and VKNORM_DEVICE "
+                "picks another"
             )
         taken.append(left[0])
     verdicts[key] = taken

@@ -2,9 +2,11 @@
 beside the public interface and `_core`.
 """
 
+from vknorm._api import tuning
 from vknorm._api.array import unwrapped
-from vknorm._api.benchmark import rotation, timed
+from vknorm._api.benchmark import device_microseconds, rotation, timed
 from vknorm._api.device import DeviceLike, default, engine_of, resolve, select, target_of
+from vknorm._api.graph import replay_of
 from vknorm._api.kernel import shader_of
 from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
@@ -14,11 +16,13 @@ from vknorm._ops import probe
 from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
-from vknorm._planning.builder import QUAD, round_up
+from vknorm._planning.builder import QUAD
+from vknorm._planning.integers import round_up
 from vknorm._planning.limits import obstacles
 from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
 from vknorm._planning.profiles import PROFILES, find_profile
 from vknorm._planning.target import FORCED_PLANS, Target, Tuning
+from vknorm._planning.winners import ProblemClass, Schedule, Traits, Winners
 from vknorm._runtime.session import live_objects
 from vknorm._shaders import mutation
 from vknorm._shaders.glsl import decoded, read

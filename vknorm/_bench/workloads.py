@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vknorm import Array, zeros
 from vknorm._core.host import numpy_dtype, placement
 from vknorm._core.view import View, dense
 
@@ -21,6 +22,7 @@ FUNCTIONS = {
     "rms_norm": "rms_norm",
     "batch_norm": "batch_norm",
     "lrn": "local_response_norm",
+    "lrn_within": "local_response_norm",
     "softmax": "softmax",
     "masked_softmax": "softmax",
     "log_softmax": "log_softmax",
@@ -39,10 +41,22 @@ LRN_SIZE = 5
 # The mean and the deviation of an argument's values, where they are not 0 and 1.
 _VALUES = {"x": (0.5, 2), "weight": (1, 0.1), "bias": (0, 0.1), "mean": (0.5, 0.1), "var": (4, 0.1)}
 
+_DRAWN = 1_000_003  # values, which then repeat; a prime, so that no two groups are the same
 # The float64 reference takes seconds beyond this, so larger results are checked in parts.
 _CHECKED_WHOLE = 1 << 22
 
 Arguments = dict[str, Any]
+
+PACKS = {f"NC{pack}HW{pack}": pack for pack in (4, 8, 16)}
+_INSIDE = np.s_[..., 1:-1, 1:-1]
+# A layout that is a view -> the argument, the shape of the array round it, and its index in that
+_VIEWS: dict[str, tuple[str, Callable[..., tuple[int, ...]], Any]] = {
+    "heads": ("x", lambda batch, tokens, *rest: (batch, tokens, 3, *rest), np.s_[:, :, 1]),
+    "cropped": ("x", lambda n, c, h, w: (n, c, h + 2, w + 2), _INSIDE),
+    "padded": ("out", lambda n, c, h, w: (n, c, h + 2, w + 2), _INSIDE),
+    "some channels": ("x", lambda n, c, *rest: (n, c + 64, *rest), np.s_[:, 32:-32]),
+    "some samples": ("x", lambda n, *rest: (2 * n, *rest), np.s_[::2]),
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,42 @@ class Workload:
     def trailing(self) -> bool:
         return self.function in ("layer_norm", "rms_norm", "softmax", "log_softmax", *ARITHMETIC)
 
+    @property
+    def unit(self) -> float:
+        """In the last place of 1."""
+        return {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}[self.dtype]
+
+    @property
+    def is_dense(self) -> bool:
+        return self.layout in ("NCHW", "NHWC")
+
+    @property
+    def pack(self) -> int:
+        return PACKS.get(self.layout, 0)
+
+    def housed(self, name: str, x: Array) -> Array:
+        """An array in which `within` finds x's values, in the layout of the argument `name`."""
+        if self.pack:
+            batch, channels, *rest = self.shape
+            if channels % self.pack:
+                raise ValueError(f"{self.layout} needs a multiple of {self.pack} channels")
+            split = x.reshape(batch, -1, self.pack, *rest)
+            x = split.transpose(0, 1, *range(3, split.ndim), 2)
+            house = zeros(x.shape, x.dtype, x.device)
+        elif self.layout == "NCHW to NHWC" and name == "out":
+            batch, channels, height, width = self.shape
+            house = zeros((batch, height, width, channels), x.dtype, x.device).transpose(0, 3, 1, 2)
+        elif self.layout in _VIEWS and name == _VIEWS[self.layout][0]:
+            house = zeros(_VIEWS[self.layout][1](*self.shape), x.dtype, x.device)
+        else:
+            return x
+        self.within(name, house)[...] = x
+        return house
+
+    def within(self, name: str, house: Array) -> Array:
+        argument, _, index = _VIEWS.get(self.layout, ("", None, None))
+        return house[index] if name == argument else house
+
     def arguments(self) -> Arguments:
         """Make the call's keyword arguments. NHWC data is a channels-first view of such memory."""
         random, made = np.random.default_rng(0), self.views()
@@ -81,11 +131,12 @@ class Workload:
                 lengths = random.integers(1, view.shape[-1] + 1, (*view.shape[:-1], 1))
                 made[name] = np.arange(view.shape[-1]) < lengths
             else:
-                values = random.standard_normal(where.size // view.itemsize, np.float32)
+                count = where.size // view.itemsize
+                values = random.standard_normal(min(count, _DRAWN), np.float32)
                 mean, deviation = _VALUES.get(name, (0, 1))
                 values *= deviation
                 values += mean
-                made[name] = where.over(values.astype(where.dtype, copy=False).view(np.uint8))
+                made[name] = where.over(np.resize(values.astype(where.dtype), count).view(np.uint8))
         return made
 
     def views(self) -> Arguments:
@@ -103,8 +154,9 @@ class Workload:
                 raise ValueError(f"{self.op} takes no activation")
             return arguments
         arguments["activation"] = self.activation
-        if self.op == "lrn":
-            return arguments | {"size": LRN_SIZE}
+        if self.op in ("lrn", "lrn_within"):
+            within = {"within_channel": True} if self.op == "lrn_within" else {}
+            return arguments | {"size": LRN_SIZE, **within}
         channels = shape[-1 if self.trailing else 1]
         arguments["weight"] = each = dense(self.dtype, (channels,))
         if self.function != "rms_norm":

@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import vknorm
-from vknorm._cli import bench, check, export, info, inspect, mutate, run
+from vknorm._cli import bench, check, export, info, inspect, mutate, run, tune
 
 _COMMANDS = {
     "info": info,
     "check": check,
     "bench": bench,
+    "tune": tune,
     "run": run,
     "export": export,
     "inspect": inspect,

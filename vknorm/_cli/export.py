@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from vknorm._api.internal import OPERATIONS, PROFILES, Operation
+from vknorm._api.internal import OPERATIONS, PROFILES, Operation, tuning
 from vknorm._cli import flags
 from vknorm._cli.plan_files import export_call, write_export
 from vknorm._core.host import DTYPES
@@ -49,6 +49,9 @@ def add_parser(subparsers: Any) -> None:
             default="minimum",
             help="the limits to plan for (default: minimum, which every Vulkan device meets)",
         )
+        parser.add_argument(
+            "--tuning", type=Path, metavar="FILE", help="plan with what `vknorm tune` found"
+        )
         if "out" in operation.arrays:
             parser.add_argument("--in-place", action="store_true", help="write the result over x")
         if "sum_out" in operation.arrays:
@@ -80,7 +83,8 @@ def run(args: argparse.Namespace) -> int:
     operation = OPERATIONS[args.operation]
     options = {name: getattr(args, name) for name in operation.options}
     views = _views(operation, vars(args))
-    plan, modules = export_call(operation, views, options, args.profile)
+    winners = args.tuning and tuning.winners_to_export(args.tuning, args.profile)
+    plan, modules = export_call(operation, views, options, args.profile, winners)
     write_export(args.output, plan, modules)
     return 0
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -19,6 +20,7 @@ from vknorm._api.internal import (
     Operation,
     Plan,
     Target,
+    Winners,
     find_profile,
     prepare,
     round_up,
@@ -37,9 +39,10 @@ def export_call(
     views: Mapping[str, View],
     options: Mapping[str, Any],
     profile: str,
+    winners: Winners | None = None,
 ) -> tuple[Json, dict[str, bytes]]:
     """Return the plan, and its modules by file name."""
-    target = find_profile(profile)
+    target = replace(find_profile(profile), may_wait=False, winners=winners)
     for name, view in views.items():
         if view.size > MAX_ELEMENTS:
             raise ValueError(

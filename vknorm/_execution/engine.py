@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ from vknorm._core.errors import DeviceLostError, Error, OutOfMemoryError
 from vknorm._core.view import View
 from vknorm._execution.binding import Call, Signature, prepare
 from vknorm._ops.declaration import Operation
-from vknorm._planning.plan import Plan
+from vknorm._planning.plan import MOST_ZEROS, ZEROS, Plan
 from vknorm._planning.target import Target
 from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.session import Session, in_session
@@ -142,6 +142,14 @@ class Engine:
         return job
 
     @in_session
+    def compile(self, plans: Iterable[Plan]) -> None:
+        """Make their pipelines on all cores, ahead of loading them."""
+        dispatches = (dispatch for plan in plans for dispatch in plan.dispatches)
+        self.session.pipelines.warm(
+            {(d.shader, d.shader.constant_words(d.constants)) for d in dispatches}
+        )
+
+    @in_session
     def load(self, call: Call) -> Job:
         """Make the pipelines of a call's plan, and lay out its push constants."""
         program, push = Program(self.target.submission_bytes), bytearray()
@@ -150,6 +158,8 @@ class Engine:
         for dispatch in call.plan.dispatches:
             shader, block = dispatch.shader, dispatch.push_bytes(call.scalars)
             block += bytes(-len(block) % 4)
+            if any(part.slot == ZEROS for part in dispatch.ranges):
+                self.session.keep_zeros(2 * MOST_ZEROS)
             images = self.session.stream.images.place(dispatch.images, program.images)
             pipeline = self.session.pipelines.get(shader, shader.constant_words(dispatch.constants))
             pairs = enumerate(zip(dispatch.ranges, shader.interface.bindings, strict=True))

@@ -26,7 +26,7 @@ def batch_norm(
     bias: Weights | None = None,
     *,
     eps: float = 1e-5,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     activation: Activation = None,
     out: Output = None,
     device: DeviceLike = None,
@@ -54,7 +54,7 @@ def scale_shift(
     scale: Weights,
     shift: Weights | None = None,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     activation: Activation = None,
     out: Output = None,
     device: DeviceLike = None,
@@ -74,11 +74,11 @@ def scale_shift(
     return ScaleShift(x, out, roles, name, views["scale"], views.get("shift")), scalars
 
 
-def _channels(x: View, channel_axis: int, **values: View | None) -> tuple[str, dict[str, View]]:
+def _channels(x: View, channel_axis: object, **values: View | None) -> tuple[str, dict[str, View]]:
     """Return the axes' roles, and the values broadcast to x."""
-    axis = find_channels(x, channel_axis)
-    views = {name: per_channel(name, view, x, axis) for name, view in present(**values).items()}
-    roles = ["c" if a == axis else "s" for a in range(len(x.shape))]
-    if axis and any(view.strides[0] for view in views.values()):
+    axes = find_channels(x, channel_axis)
+    views = {name: per_channel(name, view, x, axes) for name, view in present(**values).items()}
+    roles = ["c" if a in axes else "s" for a in range(len(x.shape))]
+    if 0 not in axes and any(view.strides[0] for view in views.values()):
         roles[0] = "k"
     return "".join(roles), views

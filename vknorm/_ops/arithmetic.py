@@ -12,7 +12,8 @@ from vknorm._core.view import INTEGERS, ITEMSIZE, View, dense
 from vknorm._ops.declaration import AnyInput, AnyOutput, Operation, Result
 from vknorm._ops.operands import broadcasts
 from vknorm._planning.broadcast import Broadcast
-from vknorm._planning.builder import QUAD, Builder, Pass, Span, ceil_div
+from vknorm._planning.builder import QUAD, Builder, Pass
+from vknorm._planning.integers import Span, ceil_div
 from vknorm._planning.strided import Staging
 
 _EXACT_POWERS = {2.0: "SQUARE", 0.5: "ROOT"}
@@ -85,7 +86,7 @@ class Arithmetic:
     operator: str  # a name from shaders/codes.glsl
 
     def plan(self, builder: Builder) -> None:
-        size, order, staging = self.y.size, self.y.order, Staging(builder, self.y.order)
+        size, order, staging = self.y.size, self.y.order, Staging(builder, self.y.order, gaps=True)
         read = []
         for name, view in ("a", self.a), ("b", self.b):
             if view and view.dtype in INTEGERS:

@@ -15,7 +15,8 @@ from vknorm._ops.declaration import (
     operation,
 )
 from vknorm._ops.operands import given_eps
-from vknorm._planning.builder import Builder, Pass, Span, ceil_div, present, wrapped
+from vknorm._planning.builder import Builder, Pass, present
+from vknorm._planning.integers import Span, ceil_div, wrapped
 from vknorm._planning.strided import combine
 
 

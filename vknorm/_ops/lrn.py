@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from vknorm._core import arguments as check
-from vknorm._core.view import Shape
 from vknorm._ops.declaration import (
     Activation,
     DeviceLike,
@@ -14,7 +13,7 @@ from vknorm._ops.declaration import (
     Result,
     operation,
 )
-from vknorm._ops.operands import epilogue, find_channels
+from vknorm._ops.operands import count_channels, epilogue, find_channels
 from vknorm._planning.lrn import LocalResponse
 
 # A software driver ends loops silently after 65,535 iterations.
@@ -30,7 +29,7 @@ def local_response_norm(
     beta: float = 0.75,
     k: float = 1.0,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     window: str = "torch",
     within_channel: bool = False,
     activation: Activation = None,
@@ -45,8 +44,8 @@ def local_response_norm(
     ----------
     size : int
         The length of the window.
-    channel_axis : int
-        Any axis.
+    channel_axis : int or (int, int)
+        Any axis, or the outer and the inner one of packed channels.
     window : {"torch", "onnx"}
         For an even size, whether the extra neighbour comes before the centre or after it.
     within_channel : bool
@@ -58,26 +57,27 @@ def local_response_norm(
     >>> vknorm.local_response_norm([[1, 2]], 2, alpha=2, beta=1).round(3)
     array([[0.5  , 0.333]], dtype=float32)
     """
-    axis = find_channels(x, channel_axis)
+    axes = find_channels(x, channel_axis)
     size, beta = check.integer("size", size, least=1), check.number("beta", beta, signed=True)
     alpha, k = check.number("alpha", alpha), check.number("k", k)
     if not isinstance(window, str) or window.lower() not in ("torch", "onnx"):
         raise ValueError(f"window must be 'torch' or 'onnx'; got {window!r}")
-    axes: Shape = (axis,)
-    if check.flag("within_channel", within_channel):
-        if len(x.shape) != 4 or axis not in (1, 3):
+    terms = min(size, count_channels(x, axes))
+    if within := check.flag("within_channel", within_channel):
+        if len(x.shape) != 3 + len(axes) or axes not in ((1,), (3,), (1, 4)):
             raise ValueError(
-                "within_channel needs NCHW or NHWC data: 4 axes, with channel_axis 1 or -1; "
-                f"got shape {x.shape} with channel_axis={channel_axis}"
+                "within_channel needs NCHW or NHWC data: 4 axes, with channel_axis 1 or -1, or 5 "
+                f"with (1, -1); got shape {x.shape} with channel_axis={channel_axis}"
             )
-        axes = (2, 3) if axis == 1 else (1, 2)
-    if math.prod(min(size, x.shape[a]) for a in axes) > _MOST_WINDOW_TERMS:
+        axes = (2, 3) if axes[0] == 1 else (1, 2)
+        terms = math.prod(min(size, x.shape[a]) for a in axes)
+    if terms > _MOST_WINDOW_TERMS:
         raise ValueError(
             f"size must give a window of at most {_MOST_WINDOW_TERMS} elements; got {size}"
         )
     before = size // 2 if window.lower() == "torch" else (size - 1) // 2
     if beta == 0:  # the divisor is 1, also where its base is 0
         alpha, k = 0.0, 1.0
-    name, scalars = epilogue(activation, alpha=alpha / size ** len(axes), beta=beta, k=k)
+    name, scalars = epilogue(activation, alpha=alpha / size ** (1 + within), beta=beta, k=k)
     power = _POWERS.get(beta, "ANY_POWER")
-    return LocalResponse(x, out, axes, before, size - 1 - before, power, name), scalars
+    return LocalResponse(x, out, axes, within, before, size - 1 - before, power, name), scalars

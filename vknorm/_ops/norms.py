@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,7 @@ def group_norm(
     bias: Weights | None = None,
     eps: float = 1e-5,
     *,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
@@ -56,8 +57,9 @@ def group_norm(
         A scalar serves every channel.
     eps : float
         Added to the population variance.
-    channel_axis : int
-        1 for NCHW, -1 for NHWC.
+    channel_axis : int or (int, int)
+        1 for NCHW, -1 for NHWC. A pair is for packed channels: with (1, -1), element
+        ``[n, i, h, w, j]`` of an (N, C/4, H, W, 4) array is in channel ``4 * i + j``.
     residual : array_like or Array, optional
         Broadcasts to x.
     sum_out : ndarray or Array, optional
@@ -82,22 +84,34 @@ def group_norm(
     >>> vknorm.group_norm([[1, 3, 10, 30]], 2).round(3)
     array([[-1.,  1., -1.,  1.]], dtype=float32)
     """
-    axis = operands.find_channels(x, channel_axis, batched=True)
-    groups = check.integer("num_groups", num_groups, least=1)
-    if x.shape[axis] % groups:
-        hint = operands.layout_hint(x, axis, {a: x.shape[a] % groups == 0 for a in (1, -1)})
+    axes = operands.find_channels(x, channel_axis, batched=True)
+    groups, channels = check.integer("num_groups", num_groups, 1), operands.count_channels(x, axes)
+    if channels % groups:
+        hint = operands.layout_hint(x, axes, lambda n: n % groups == 0)
         raise ValueError(
-            f"num_groups must divide the {x.shape[axis]} channels on axis {axis} of x's shape "
-            f"{x.shape}; got {groups}{hint}"
+            f"num_groups must divide the {channels} channels on {operands.channels_text(axes)} of "
+            f"x's shape {x.shape}; got {groups}{hint}"
         )
     values = present(weight=weight, bias=bias, pre_bias=pre_bias)
-    views = {name: operands.per_channel(name, view, x, axis) for name, view in values.items()}
+    views = {name: operands.per_channel(name, view, x, axes) for name, view in values.items()}
     views |= _tensors(x, residual, sum_out, out)
-    split = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    roles = ("k" + "s" * (axis - 1) + "gc").ljust(len(split), "s")
-    return _problem(
-        roles, "STANDARD", eps, activation, {n: v.reshape(split) for n, v in views.items()}
-    )
+    split, roles, joined = _groups(x, axes, groups)
+    grouped = {name: view.reshape(split) for name, view in views.items()}
+    return _problem(roles, "STANDARD", eps, activation, {**grouped, "joined": joined})
+
+
+def _groups(x: View, axes: Shape, groups: int) -> tuple[Shape, str, int]:
+    """Split a channel axis into groups. Return the shape, the roles and `Normalize.joined`."""
+    (outer, *inner), roles, joined = axes, ["k", *"s" * (len(x.shape) - 1)], 1
+    pack, size = operands.count_channels(x, (*inner,)), operands.count_channels(x, axes) // groups
+    if size % max(pack, 1) == 0:
+        axis, parts = outer, (groups, size // max(pack, 1))
+        roles = ["c" if a in inner else role for a, role in enumerate(roles)]
+    else:
+        cell = math.gcd(size, pack)
+        axis, parts, roles[outer], joined = inner[0], (pack // cell, cell), "k", size // cell
+    roles[axis] = "gc"
+    return (*x.shape[:axis], *parts, *x.shape[axis + 1 :]), "".join(roles), joined
 
 
 @operation()
@@ -107,7 +121,7 @@ def instance_norm(
     weight: Weights | None = None,
     bias: Weights | None = None,
     eps: float = 1e-5,
-    channel_axis: int = 1,
+    channel_axis: int | tuple[int, int] = 1,
     residual: Input | None = None,
     pre_bias: Values | None = None,
     sum_out: Output = None,
@@ -124,7 +138,9 @@ def instance_norm(
     array([[[-1.,  1.],
             [-2.,  2.]]], dtype=float32)
     """
-    groups = max(x.shape[operands.find_channels(x, channel_axis, batched=True)], 1)
+    groups = max(
+        operands.count_channels(x, operands.find_channels(x, channel_axis, batched=True)), 1
+    )
     fused: dict[str, Any] = {
         "residual": residual,
         "pre_bias": pre_bias,

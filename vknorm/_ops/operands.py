@@ -1,7 +1,7 @@
 """What operations share: checking the shapes of their arrays against x's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from vknorm._core import arguments as check
@@ -36,44 +36,55 @@ def given_eps(value: Any) -> tuple[bool, float]:
     return (True, math.sqrt(eps)) if is_tiny(eps) else (False, eps)
 
 
-def find_channels(x: View, value: object, *, batched: bool = False) -> int:
-    """Check a `channel_axis`."""
+def find_channels(x: View, value: object, *, batched: bool = False) -> Shape:
+    """Check a `channel_axis`. Return one axis, or the outer and inner ones of packed channels."""
     if len(x.shape) < 2:
         raise ValueError(f"x must have at least 2 axes, such as (N, C, H, W); got shape {x.shape}")
-    axis = check.axis("channel_axis", value, x.shape)
-    if batched and axis == 0:
+    if not isinstance(value, tuple):
+        axes: Shape = (check.axis("channel_axis", value, x.shape),)
+    elif len(axes := check.axes("channel_axis", value, x.shape)) != 2:
+        raise ValueError(f"channel_axis must be an axis, or a pair (outer, inner); got {value}")
+    if batched and 0 in axes:
         raise ValueError(f"channel_axis cannot be axis 0, which is the batch; got {value}")
-    return axis
+    return axes
 
 
-def layout_hint(x: View, axis: int, fits: Mapping[int, bool]) -> str:
-    """Suggest the other common channel axis, if the call would fit that one."""
-    if axis == 1 and fits[-1]:
+def count_channels(x: View, axes: Shape) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def channels_text(axes: Shape) -> str:
+    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes[0]} and {axes[1]}"
+
+
+def layout_hint(x: View, axes: Shape, fits: Callable[[int], bool]) -> str:
+    """Suggest the other common channel axis, if the call would fit that one's length."""
+    if axes == (1,) and fits(x.shape[-1]):
         return " (NHWC data? pass channel_axis=-1)"
-    if axis == len(x.shape) - 1 and fits[1]:
+    if axes == (len(x.shape) - 1,) and fits(x.shape[1]):
         return " (NCHW data? pass channel_axis=1)"
     return ""
 
 
-def per_channel(name: str, view: View, x: View, axis: int) -> View:
+def per_channel(name: str, view: View, x: View, axes: Shape) -> View:
     """Broadcast values that vary by channel, and perhaps by sample, to x's shape."""
-    shape = x.shape
-    batch, channels = shape[0], shape[axis]
-    allowed = tuple(n if a in (0, axis) else 1 for a, n in enumerate(shape))
+    shape, batched = x.shape, 0 not in axes
+    batch, channels = shape[0], count_channels(x, axes)
+    allowed = tuple(n if a in (0, *axes) else 1 for a, n in enumerate(shape))
     if len(view.shape) not in (1, 2) and broadcasts(view.shape, allowed):
         return view.broadcast(shape)
-    if view.shape == (channels,) or (axis > 0 and view.shape in ((batch, channels), (1, channels))):
-        steps = dict(zip((0, axis), view.broadcast((batch, channels)).strides, strict=True))
+    if view.shape == (channels,) or (batched and view.shape in ((1, channels), (batch, channels))):
+        pitch, step = view.broadcast((batch, channels)).strides
+        steps = {0: pitch, axes[0]: step * shape[axes[-1]], axes[-1]: step}
         return view._replace(shape=shape, strides=tuple(steps.get(a, 0) for a in range(len(shape))))
 
-    forms = [(channels,), *[(batch, channels)] * (axis > 0), *[allowed] * (len(shape) > 2)]
-    fits = {a: view.shape in ((shape[a],), (batch, shape[a])) for a in (1, -1)}
-    hint = layout_hint(x, axis, fits)
-    if axis == 0 and len(view.shape) == 2:
+    forms = [(channels,), *[(batch, channels)] * batched, *[allowed] * (len(shape) > 2)]
+    hint = layout_hint(x, axes, lambda n: view.shape in ((n,), (batch, n)))
+    if not batched and len(view.shape) == 2:
         hint = " (there are no per-sample values when the channel axis is 0)"
     raise ValueError(
         f"{name} must have shape {' or '.join(map(str, forms))} for x of shape {shape} with "
-        f"channels on axis {axis}; got {view.shape}{hint}"
+        f"channels on {channels_text(axes)}; got {view.shape}{hint}"
     )
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from vknorm._core.view import Shape, View, coalesce
-from vknorm._planning.builder import Builder, Span, division
+from vknorm._planning.builder import Builder
+from vknorm._planning.integers import Span, division
 from vknorm._planning.strided import Staging
 
 _LEVELS = 3

@@ -3,17 +3,18 @@
 import functools
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from vknorm._core.errors import OutOfMemoryError, ShaderError, size_text
 from vknorm._core.view import Shape, View, dense
-from vknorm._planning.plan import ALIGNMENT, Dispatch, Plan, Range
+from vknorm._planning.gapped import Gapped, grain_of
+from vknorm._planning.integers import Span, ceil_div, round_up
+from vknorm._planning.plan import ALIGNMENT, MOST_ZEROS, ZEROS, Dispatch, Plan, Range
 from vknorm._planning.target import Target
 from vknorm._shaders.library import library
 from vknorm._shaders.shader import Shader
 
-Span = tuple[int, int]
 Spans = Callable[[int, int], Mapping[str, Span]]
 
 QUAD = 16
@@ -63,32 +64,12 @@ class Pass:
     workgroup: int
     team: int = 1  # invocations to a unit
     rereads: int = 1  # how often it reads each element
+    together: int = 1  # units that no dispatch may part
+    spare: int = 0  # workgroups that a dispatch has beyond its units
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, step: int) -> int:
-    return ceil_div(a, step) * step
-
-
-def power_above(n: int) -> int:
-    """The least power of two that is at least `n`."""
-    return 1 << (max(n, 1) - 1).bit_length()
-
-
-def division(name: str, divisor: int) -> dict[str, int]:
-    """Push constants for the shaders' `divide`."""
-    shift = (divisor - 1).bit_length()
-    multiplier = (((1 << shift) - divisor) << 32) // divisor + 1
-    return {f"{name}_multiplier": multiplier, f"{name}_shift": shift}
-
-
-def wrapped(span: Span, period: int) -> Span:
-    """Cover the remainders of a span."""
-    first, last = span[0], span[1] - 1
-    return (first % period, last % period + 1) if first // period == last // period else (0, period)
+def is_aligned(view: View) -> bool:
+    return view.offset * view.itemsize % QUAD == 0
 
 
 def present(**views: View | None) -> dict[str, View]:
@@ -133,12 +114,21 @@ class Builder:
 
     def launch(self, work: Pass, end: int) -> None:
         """Add the dispatches that run units 0 to `end` - 1."""
-        first = 0
-        most = self.target.max_workgroups * (work.workgroup // work.team)
+        first, work = 0, replace(work, shader=self._with_short_stores(work))
+        most = (self.target.max_workgroups - work.spare) * (work.workgroup // work.team)
         while first < end:
             count = self._units_that_fit(work, first, min(end - first, most))
             self._dispatch(work, first, first + count)
             first += count
+
+    def _with_short_stores(self, work: Pass) -> Shader:
+        """The variant for 16-bit results that do not come in whole words, if there is one."""
+        y, name = work.operands.get("y"), f"{work.shader.name}.short"
+        single = y and y.itemsize == 2 and 1 in (grain_of(y), work.constants.get("y_GRAIN"))
+        allowed = "storageBuffer16BitAccess" in (self.target.features or ())
+        return (
+            self.shaders[name] if single and allowed and name in self.shaders.names else work.shader
+        )
 
     def add(self, dispatch: Dispatch) -> None:
         self._dispatches.append(dispatch)
@@ -160,9 +150,17 @@ class Builder:
             if count > 1 and work.rereads * count * QUAD > self.target.submission_bytes:
                 return True
             bound = self._bound(work, first, first + count).values()
+            if any(r.size > MOST_ZEROS for b in bound for r in b.values() if r.slot == ZEROS):
+                return True
             return any(sum(r.size for r in b.values()) > self.target.span_bytes for b in bound)
 
-        count = bisect_left(range(1, most + 1), True, key=too_many) if too_many(most) else most
+        counts = range(work.together, most + 1, work.together)
+        fitting = (
+            len(counts)
+            if counts and not too_many(counts[-1])
+            else bisect_left(counts, True, key=too_many)
+        )
+        count = fitting * work.together
         if count == 0:
             raise DoesNotFit
         return count
@@ -174,7 +172,10 @@ class Builder:
             raise ShaderError(f"{work.shader.name} has no binding for {min(unknown)}")
         bound: dict[int, dict[str, Range]] = {}
         for name, view in work.operands.items():
-            low, high = ((view.offset + index) * view.itemsize for index in spans[name])
+            low, high = spans[name]
+            if isinstance(view, Gapped):
+                low, high = view.place(low), view.place(high - 1) + 1
+            low, high = ((view.offset + index) * view.itemsize for index in (low, high))
             start = low - low % ALIGNMENT
             size = round_up(high, QUAD) - start
             bound.setdefault(bindings[name], {})[name] = Range(view.slot, start, size)
@@ -201,7 +202,11 @@ class Builder:
         for name, view in work.operands.items():
             if view.itemsize < QUAD and f"{name.upper()}_TYPE" in declared:
                 constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
-        if self.target.slow_wide_multiply and any(name.endswith("_multiplier") for name in push):
+            if isinstance(view, Gapped):
+                constants |= view.constants(name, int(constants.get(f"{name}_GRAIN", 8)))
+        if self.target.slow_wide_multiply and any(
+            name.lower().endswith("_multiplier") for name in (*push, *constants)
+        ):
             constants["NARROW_MULTIPLY"] = True
         if self.target.truncates_halves and "FLOAT16" in map(constants.get, ("Y_TYPE", "SUM_TYPE")):
             constants["CAREFUL_HALVES"] = True
@@ -214,7 +219,7 @@ class Builder:
             constants,
             push,
             tuple(ranges.get(binding, unused) for binding in range(len(interface.bindings))),
-            (ceil_div(end - first, work.workgroup // work.team), 1, 1),
+            (ceil_div(end - first, work.workgroup // work.team) + work.spare, 1, 1),
             sum(part.size for part in ranges.values()) * work.rereads,
         )
         self.add(dispatch)

@@ -5,10 +5,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vknorm._core.view import Shape, View
+from vknorm._core.view import View
 from vknorm._planning.broadcast import Broadcast
-from vknorm._planning.builder import Builder, DoesNotFit, Span, wrapped
-from vknorm._planning.strided import combine, is_aligned
+from vknorm._planning.builder import Builder, DoesNotFit, is_aligned
+from vknorm._planning.gapped import grain_of
+from vknorm._planning.integers import Span, wrapped
+from vknorm._planning.strided import combine
+from vknorm._planning.target import Target
+from vknorm._planning.winners import ProblemClass
+
+_SETTLED_BYTES = 64 << 20  # beyond this, a larger tensor has the same best schedule
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,17 @@ class Grouping:
     sample_rows: int = 1
     samples: int = 1
     channels_are_rows: bool = False
+    pack: int = 1  # channels that take turns within a plane
+    joined: int = 1  # groups in a row, through the batch, that have the same statistics
 
     @property
     def group_width(self) -> int:
         return self.group_channels * self.plane
+
+    @property
+    def count(self) -> int:
+        """Of statistics."""
+        return self.batch * self.groups // self.joined
 
     @property
     def width(self) -> int:
@@ -48,7 +61,9 @@ class Work:
     norm: str = "STANDARD"
     activation: str = "IDENTITY"
     period: int | None = None  # of a residual that repeats
-    moments: Mapping[str, View] = field(default_factory=dict)  # mean and var, as results
+    moments: Mapping[str, View] = field(
+        default_factory=dict
+    )  # all that is wanted: mean and var, or stats
     gate_activation: tuple[str, float, float] | None = None
     tiny_eps: bool = False
     mask: Broadcast | None = None  # softmax's work has one, if only an absent one
@@ -59,7 +74,9 @@ class Work:
 
     @property
     def widest_pack(self) -> int:
-        return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0)
+        # Stores of single elements are slow when those of neighbouring invocations lie far apart.
+        scattered = "y" in self.tensors and grain_of(self.tensors["y"]) == 1
+        return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0, 4 * scattered)
 
     @property
     def in_place(self) -> bool:
@@ -78,6 +95,17 @@ class Work:
     def values_align(self, width: int) -> bool:
         """Whether the per-channel values can be loaded `width` at a time."""
         return all(is_aligned(v) and v.strides[0] % width == 0 for v in self.values.values())
+
+    def problem_class(self, family: str, *sizes: float) -> ProblemClass:
+        """`sizes` are those that matter to the family, beside the tensor's own."""
+        kind = "softmax" if self.mask else "measuring" if self.moments else "norm"
+        sizes = (math.sqrt(min(self.nbytes, _SETTLED_BYTES)), *sizes)
+        coordinates = tuple(round(2 * math.log2(size)) / 2 for size in sizes)
+        return ProblemClass(family, f"{kind}{8 * self.tensors['x'].itemsize}", coordinates)
+
+    def may_exchange(self, target: Target) -> bool:
+        """In place, a segment could be overwritten before another workgroup measures it."""
+        return target.may_wait and not (target.serial or self.moments or self.in_place)
 
     def constants(
         self, operands: Mapping[str, View], sample_rows: int
@@ -117,6 +145,7 @@ class Work:
 
 # "n" is a kept axis along which some per-channel value varies.
 _WITH_VALUES = re.compile(r"(k*)((?:[nk]*n)?)(k*)(s*?)(g*)(c*)(s*)")
+_PACKED_VALUES = re.compile(r"(k*)((?:[nk]*n)?)(k*)(s*?)(g*)(c*)(s+)(c+)")
 _VALUES_BY_ROW = re.compile(r"(k*)((?:[nk]*n)?)(k*)(c+)(k+)()()")
 _WITHOUT_VALUES = re.compile(r"(k*)()()(s*?)(k*)()(s*)")
 
@@ -124,11 +153,16 @@ _WITHOUT_VALUES = re.compile(r"(k*)()()(s*?)(k*)()(s*)")
 class Axes:
     """A problem's axes in the order in which they are computed, sorted into a grouping."""
 
-    def __init__(self, builder: Builder, x: View, roles: str, values: Mapping[str, View]) -> None:
+    def __init__(
+        self, builder: Builder, x: View, roles: str, values: Mapping[str, View], joined: int = 1
+    ) -> None:
         self._builder = builder
         self._shape = x.shape
         self.order = x.order
-        if builder.rearrange:
+        if joined > 1:  # the parts of a group must follow each other
+            ranks = {a: ("ksgc".index(roles[a]), a * (roles[a] != "s")) for a in x.order}
+            self.order = tuple(sorted(x.order, key=ranks.__getitem__))
+        elif builder.rearrange:
             self.order = tuple(sorted(x.order, key=lambda axis: "kgcs".index(roles[axis])))
         axes = [axis for axis in self.order if x.shape[axis] > 1]
         letters = "".join(roles[axis] for axis in axes)
@@ -139,7 +173,7 @@ class Axes:
                 "n" if r == "k" and v else r for r, v in zip(letters, varies, strict=True)
             )
             letters = letters[:last] + letters[last:].replace("c", "s")
-            match = _WITH_VALUES.fullmatch(letters)
+            match = _WITH_VALUES.fullmatch(letters) or _PACKED_VALUES.fullmatch(letters)
             if not match and "pre_bias" not in values:
                 match = _VALUES_BY_ROW.fullmatch(letters)
         else:
@@ -151,24 +185,38 @@ class Axes:
         height, groups, group_channels, plane = rest
         batch = outer * samples * inner
         by_row = match.re is _VALUES_BY_ROW
+        packed = axes[match.end(7) :]
+        pack = self._count(packed)
         self.grouping = Grouping(
-            batch, height, groups, group_channels, plane, inner, samples, by_row
+            batch,
+            height,
+            groups,
+            group_channels * pack,
+            plane,
+            inner,
+            samples,
+            by_row,
+            pack,
+            joined,
         )
         self._sample_axes = parts[1]
-        self._channel_axes = parts[3] if by_row else parts[4] + parts[5]
+        self._channel_axes = parts[3] if by_row else parts[4] + parts[5] + packed
 
     def _count(self, axes: Sequence[int]) -> int:
         return math.prod(self._shape[axis] for axis in axes)
 
     def per_channel(self, view: View) -> View:
-        """Return the values as (samples, neighbouring channels), through a copy if need be."""
-        varies = any(view.strides[axis] for axis in self._sample_axes)
-        sample_axes = self._sample_axes if varies else []
-        pitch = view.pitch(sample_axes) if varies else 0
-        shape: Shape = self._count(sample_axes), self._count(self._channel_axes)
-        if pitch is None or pitch < 0 or not view.is_dense(self._channel_axes):
-            source = view.transpose(sample_axes + self._channel_axes)
-            view = self._builder.scratch(view.dtype, source.shape)
-            combine(self._builder, view, source)
-            pitch = shape[1] if varies else 0
-        return view._replace(shape=shape, strides=(pitch, 1))
+        return as_table(self._builder, view, self._sample_axes, self._channel_axes)
+
+
+def as_table(builder: Builder, view: View, samples: Sequence[int], channels: Sequence[int]) -> View:
+    """Return per-channel values as (samples, neighbouring channels), through a copy if need be."""
+    samples = samples if any(view.strides[axis] for axis in samples) else []
+    pitch = view.pitch(samples) if samples else 0
+    shape = tuple(math.prod(view.shape[axis] for axis in axes) for axes in (samples, channels))
+    if pitch is None or pitch < 0 or not view.is_dense(channels):
+        source = view.transpose([*samples, *channels])
+        view = builder.scratch(view.dtype, source.shape)
+        combine(builder, view, source)
+        pitch = shape[1] if samples else 0
+    return view._replace(shape=shape, strides=(pitch, 1))

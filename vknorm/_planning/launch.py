@@ -4,7 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from vknorm._core.view import View, coalesce, dense
-from vknorm._planning.builder import QUAD, Builder, round_up
+from vknorm._planning.builder import QUAD, Builder
+from vknorm._planning.integers import round_up
 from vknorm._planning.plan import ALIGNMENT, Dispatch, Range
 from vknorm._planning.strided import combine
 from vknorm._shaders.images import Texels

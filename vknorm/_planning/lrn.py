@@ -5,18 +5,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from vknorm._core.view import MAX_ELEMENTS, View
-from vknorm._planning.builder import Builder, DoesNotFit, Pass, Span, ceil_div, division, wrapped
+from vknorm._planning.builder import Builder, DoesNotFit, Pass
+from vknorm._planning.integers import Span, ceil_div, division, wrapped
 from vknorm._planning.strided import Staging
 
-# The widest window that is held in registers.
-_REGISTER_WINDOW = 9
+# The widest windows that are held in registers.
+_REGISTER_WINDOW, _REGISTER_SQUARE = 9, 7
 
 
 @dataclass(frozen=True)
 class LocalResponse:
     x: View
     y: View
-    axes: tuple[int, ...]  # that the window spans: one or two
+    axes: tuple[int, ...]  # that the window spans: one, or the outer and the inner one of packs
+    within: bool  # or else the two of a square
     before: int
     after: int
     power: str  # this and the activation are names from shaders/codes.glsl
@@ -75,31 +77,56 @@ class _Dense:
 
 
 def _plan(builder: Builder, problem: LocalResponse) -> None:
-    order = problem.x.order
-    if builder.rearrange:
-        order = tuple(sorted(order, key=problem.axes.__contains__))
-    staging = Staging(builder, order)
+    order, shape, spanned = problem.x.order, problem.x.shape, problem.axes
+    any_window, size = builder.target.tuning.any_window, problem.before + 1 + problem.after
+    packed = len(spanned) == 2 and not problem.within
+    if packed and 1 in (shape[axis] for axis in spanned):
+        packed, spanned = False, (max(spanned, key=shape.__getitem__),)
+    in_packs = packed and order[-1] == spanned[1] and shape[spanned[1]] % 4 == 0
+    in_packs = in_packs and size <= _REGISTER_WINDOW and not (any_window or builder.rearrange)
+    if builder.rearrange or (packed and not in_packs):
+        order = (*(axis for axis in order if axis not in spanned), *spanned)
+    # These passes load whole packs, also the last one, which in a view could lie beyond a gap.
+    staging = Staging(builder, order, gaps=problem.x.size % (4 if in_packs else 8) == 0)
     x = staging.readable(problem.x)
-    reach = max(x.shape[axis] for axis in problem.axes) - 1
-    y = staging.writable(problem.y, apart=[x])
-    dense = _Dense(builder, problem, x, y, min(problem.before, reach), min(problem.after, reach))
     # (length, stride) of the window's axes
     axes = [
-        (x.shape[axis], math.prod(x.shape[inner] for inner in order[at + 1 :]))
+        (shape[axis], math.prod(shape[inner] for inner in order[at + 1 :]))
         for at, axis in enumerate(order)
-        if axis in problem.axes
+        if axis in spanned
     ]
-    if (
-        len(axes) == 2
-        or dense.window["SIZE"] > _REGISTER_WINDOW
-        or builder.target.tuning.any_window
-    ):
-        _any_window(dense, axes[0] if len(axes) == 2 else (1, 1), axes[-1])
+    if packed and not in_packs:
+        axes = [(axes[0][0] * axes[1][0], 1)]
+    reach = size if in_packs else max(length for length, _ in axes) - 1
+    y = staging.writable(problem.y, apart=[x])
+    dense = _Dense(builder, problem, x, y, min(problem.before, reach), min(problem.after, reach))
+    square = problem.within and axes[0][1] == math.prod(axes[1]) and not any_window
+    if in_packs:
+        _packed(dense, *axes[0], axes[1][0])
+    elif square and dense.window["SIZE"] <= _REGISTER_SQUARE:
+        _square(dense, *axes[0], axes[1][1])
+    elif problem.within or dense.window["SIZE"] > _REGISTER_WINDOW or any_window:
+        _any_window(dense, axes[0] if problem.within else (1, 1), axes[-1])
     elif axes[0][1] == 1:
         _innermost(dense, axes[0][0])
     else:
         _planar(dense, *axes[0])
     staging.finish()
+
+
+def _packed(dense: _Dense, planes: int, pitch: int, pack: int) -> None:
+    lines = dense.builder.target.rules.packed_lines if pack == 4 else 2
+    across, strips = pitch // 4, ceil_div(planes, lines)
+
+    def written(first: int, end: int) -> Span:
+        (entry, top), (last, bottom) = (divmod(unit // across, strips) for unit in (first, end - 1))
+        stop = min((bottom + 1) * lines, planes)
+        return (entry * planes + top * lines) * pitch, (last * planes + stop) * pitch
+
+    constants = {**dense.window, "WIDTH": 4, "PACKS": lines, "PACK": pack}
+    push = {"planes": planes, "pitch": pitch, "strips": strips}
+    units = dense.x.size // (planes * pitch) * strips * across
+    dense.launch("lrn_packed", constants, push, units, written, (pitch, pitch))
 
 
 def _innermost(dense: _Dense, channels: int) -> None:
@@ -138,6 +165,29 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
     halo = dense.before * pitch + aside * width, dense.after * pitch + aside * width
     units = ceil_div(dense.x.size, lines * pitch) * across
     dense.launch("lrn_planar", constants, push, units, written, halo)
+
+
+def _square(dense: _Dense, height: int, width: int, step: int) -> None:
+    lines, piece = (
+        dense.builder.target.rules.square_lines,
+        math.gcd(4, width if step == 1 else step),
+    )
+    across, strips = ceil_div(width, 4), ceil_div(height, lines)
+
+    def written(first: int, end: int) -> Span:
+        (image, top), (last, bottom) = (divmod(unit // across, strips) for unit in (first, end - 1))
+        return (image * height + top * lines) * width, (
+            last * height + min((bottom + 1) * lines, height)
+        ) * width
+
+    constants = {**dense.window, "WIDTH": 4, "PACKS": lines, "PIECE": piece, "ADJACENT": step == 1}
+    constants["y_GRAIN"] = math.gcd(4, width)
+    push = {"height": height, "width": width, "step": step, "across": across, "strips": strips}
+    units, halo = (
+        dense.x.size // (height * width) * strips * across,
+        (dense.before * width, dense.after * width),
+    )
+    dense.launch("lrn_square", constants, push, units, written, halo)
 
 
 def _any_window(dense: _Dense, outer: Span, inner: Span) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from vknorm._core.view import View
-from vknorm._planning.builder import Builder, Pass, Span, ceil_div, power_above
+from vknorm._planning.builder import Builder, Pass
 from vknorm._planning.grouping import Work
+from vknorm._planning.integers import Span, ceil_div, power_above
 
 # A member merges at most this many, one after another: it bounds rounding and loop counts.
 MOST_MEMBER_PARTS = 16
@@ -15,7 +16,7 @@ def destination(builder: Builder, work: Work, parts: int) -> Mapping[str, View]:
     """Where a pass that leaves `parts` partials for each group writes them."""
     if work.moments and parts == 1:
         return work.moments
-    return {"stats": builder.scratch("stat", (work.grouping.batch * work.grouping.groups * parts,))}
+    return {"stats": builder.scratch("stat", (work.grouping.count * parts,))}
 
 
 def merge_fully(
@@ -55,6 +56,6 @@ def _merge_once(
     push = {"parts": parts, "pieces": pieces, "piece_parts": piece}
     shader = builder.variant("softmax_merge" if work.mask else "merge", team, bindings=False)
     operands = {"partials": partials, **results}
-    groups = work.grouping.batch * work.grouping.groups
+    groups = work.grouping.count
     builder.launch(Pass(shader, constants, push, operands, spans, workgroup, team), groups * pieces)
     return results, pieces

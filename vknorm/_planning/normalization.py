@@ -12,13 +12,16 @@ s     reduced, and per-channel values do not vary along it
 """
 
 import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from vknorm._core.view import Shape, View, is_broadcast
 from vknorm._planning import columns, rows
-from vknorm._planning.builder import Builder, present
-from vknorm._planning.grouping import Axes, Work
-from vknorm._planning.strided import Staging, combine, is_aligned
+from vknorm._planning.builder import Builder, is_aligned, present
+from vknorm._planning.grouping import Axes, Work, as_table
+from vknorm._planning.strided import Staging, combine
+from vknorm._planning.turn import Turn
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Normalize:
     gate: View | None = None
     gate_activation: tuple[str, float, float] | None = None
     tiny_eps: bool = False
+    joined: int = 1  # kept indices in a row that are one group, which crosses packs of channels
 
     def plan(self, builder: Builder) -> None:
         _normalize(builder, _residual_as_pre_bias(builder, self))
@@ -50,7 +54,7 @@ class Moments:
 
     def plan(self, builder: Builder) -> None:
         axes = Axes(builder, self.x, self.roles, {})
-        x = Staging(builder, axes.order).readable(self.x)
+        x = Staging(builder, axes.order, gaps=True).readable(self.x)
         _reduce(
             builder, Work(axes.grouping, {"x": x}, moments=present(mean=self.mean, var=self.var))
         )
@@ -70,8 +74,10 @@ class ScaleShift:
 
     def plan(self, builder: Builder) -> None:
         values = present(weight=self.weight, bias=self.bias, mean=self.mean, var=self.var)
+        if turn := _turn(builder, self, values):
+            return _launch_turn(builder, self, turn, values)
         axes = Axes(builder, self.x, self.roles, values)
-        staging = Staging(builder, axes.order)
+        staging = Staging(builder, axes.order, gaps=True)
         x = staging.readable(self.x)
         values = {name: axes.per_channel(view) for name, view in values.items()}
         tensors = {"x": x, "y": staging.writable(self.y, [x], values.values())}
@@ -85,8 +91,11 @@ class ScaleShift:
 
 def _normalize(builder: Builder, problem: Normalize) -> None:
     values = present(weight=problem.weight, bias=problem.bias, pre_bias=problem.pre_bias)
-    axes = Axes(builder, problem.x, problem.roles, values)
-    staging = Staging(builder, axes.order)
+    plain = not (problem.residual or problem.sum or problem.gate or problem.joined > 1)
+    if plain and (turn := _turn(builder, problem, values)):
+        return _normalize_turning(builder, problem, turn, values)
+    axes = Axes(builder, problem.x, problem.roles, values, problem.joined)
+    staging = Staging(builder, axes.order, gaps=True)
 
     period = None
     if problem.residual is not None and not staging.is_direct(problem.residual):
@@ -117,8 +126,60 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
     staging.finish()
 
 
+def _turn(
+    builder: Builder, problem: Normalize | ScaleShift, values: Mapping[str, View]
+) -> Turn | None:
+    """If y has the other layout: its channels are all the channel axes, in their order."""
+    turn = None if builder.rearrange else Turn.of(builder.target, problem.x, problem.y)
+    for each in (
+        (turn, turn.reversed())
+        if turn and not any(map(problem.y.overlaps, values.values()))
+        else ()
+    ):
+        roles = (
+            "".join(problem.roles[a] for a in axes)
+            for axes in (each.outer, each.channels, each.pixels)
+        )
+        wanted = "k* (g|c|gc) s+" if isinstance(problem, Normalize) else "[ks]* c s+"
+        if re.fullmatch(wanted, " ".join(roles)) and not any(
+            v.strides[a] for v in values.values() for a in each.pixels
+        ):
+            return each
+    return None
+
+
+def _normalize_turning(
+    builder: Builder, problem: Normalize, turn: Turn, values: dict[str, View]
+) -> None:
+    added = present(pre_bias=values.get("pre_bias"))
+    axes = Axes(builder, problem.x, problem.roles, added)
+    groups = turn.count([axis for axis in turn.channels if problem.roles[axis] == "g"])
+    stats = {"stats": builder.scratch("stat", (turn.count(turn.outer) * groups,))}
+    added = {name: axes.per_channel(view) for name, view in added.items()}
+    _reduce(builder, Work(axes.grouping, {"x": problem.x}, added, problem.norm, moments=stats))
+    _launch_turn(builder, problem, turn, values, stats, groups)
+
+
+def _launch_turn(
+    builder: Builder,
+    problem: Normalize | ScaleShift,
+    turn: Turn,
+    values: Mapping[str, View],
+    stats: Mapping[str, View] | None = None,
+    groups: int = 1,
+) -> None:
+    tables = {
+        name: as_table(builder, view, turn.outer, turn.channels) for name, view in values.items()
+    }
+    flags: dict[str, int | str] = {"ACTIVATION": problem.activation, "TINY_EPS": problem.tiny_eps}
+    if isinstance(problem, Normalize):
+        flags["NORM"] = problem.norm
+    turn.launch(builder, {**tables, **(stats or {})}, flags, {}, groups)
+
+
 def _reduce(builder: Builder, work: Work) -> None:
-    if work.grouping.height > 1 and (tiled := columns.choose(builder.target, work)):
+    spread = work.grouping.height > 1 or work.grouping.joined > 1
+    if spread and work.grouping.pack == 1 and (tiled := columns.choose(builder.target, work)):
         columns.emit(builder, work, tiled)
     else:
         groups = rows.Rows.of_groups(builder.target, work)

@@ -10,6 +10,8 @@ from vknorm._shaders.shader import Shader
 
 # The most that Vulkan may ask of a binding's offset.
 ALIGNMENT = 256
+# In place of a slot: up to that many bytes of zeros, which the queue has for each dispatch alone.
+ZEROS, MOST_ZEROS = -1, 1 << 20
 
 
 class Range(NamedTuple):
@@ -56,5 +58,7 @@ class Plan:
     def moved(self, slots: Sequence[int], scalars: Mapping[str, float]) -> Iterator[Dispatch]:
         """The dispatches of one call, with slot i's ranges in `slots[i]`."""
         for dispatch in self.dispatches:
-            ranges = tuple(part._replace(slot=slots[part.slot]) for part in dispatch.ranges)
+            ranges = tuple(
+                r if r.slot == ZEROS else r._replace(slot=slots[r.slot]) for r in dispatch.ranges
+            )
             yield replace(dispatch, ranges=ranges, push=dispatch.values(scalars))

@@ -81,6 +81,17 @@ class Rules:
     reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (4, 8))
     member_parts: int = 4  # partials that a member merges before it applies them
 
+    # An exchange's (team, packs): when it holds a tensor up to that size, and for 16-bit and for
+    # float32 data when it lags.
+    held_bytes: int = 12 * _MIB
+    exchange_cuts: tuple[tuple[int, int], ...] = ((128, 8), (128, 4), (256, 8))
+    lag_bytes: int = 4 * _MIB
+    # Columns that are held: the elements across a tile, and the tiles that a core has room for.
+    held_tile: int = 40
+    held_tiles_per_core: int = 2
+
+    square_lines: int = 4
+    packed_lines: int = 4
     lrn_lines: tuple[int, int, int] = (3, 6, 4)  # for packs of 8, other 16-bit data, and float32
 
 

@@ -6,17 +6,9 @@ from dataclasses import dataclass
 from vknorm._core.view import View
 from vknorm._planning import rows
 from vknorm._planning.broadcast import Broadcast
-from vknorm._planning.builder import (
-    Builder,
-    DoesNotFit,
-    Pass,
-    Span,
-    ceil_div,
-    power_above,
-    present,
-    wrapped,
-)
+from vknorm._planning.builder import Builder, DoesNotFit, Pass, present
 from vknorm._planning.grouping import Grouping, Work
+from vknorm._planning.integers import Span, ceil_div, power_above, wrapped
 from vknorm._planning.strided import Staging
 
 # The rows of a column that an invocation may hold, and the packs across that a workgroup must have.
@@ -44,7 +36,7 @@ class Softmax:
         length = math.prod(shape[axis] for axis in self.axes)
         width = math.prod(lengths[len(roles.rstrip()) :]) if length > 1 else 1
 
-        staging = Staging(builder, order)
+        staging = Staging(builder, order, gaps=True)
         x = staging.readable(self.x)
         mask = Broadcast.of(builder, "mask", self.mask, order)
         tensors = present(x=x, y=staging.writable(self.y, [x], mask.operands.values()))

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vknorm._core.view import INTEGERS, Shape, View, coalesce
-from vknorm._planning.builder import QUAD, Builder, Pass, Problem, ceil_div
+from vknorm._planning.builder import QUAD, Builder, Pass, Problem, is_aligned
+from vknorm._planning.gapped import Gapped
+from vknorm._planning.integers import ceil_div
 from vknorm._planning.plan import ALIGNMENT, Range
+from vknorm._planning.turn import Turn
 
 _AXES = 4  # that the combine pass has
-
-
-def is_aligned(view: View) -> bool:
-    return view.offset * view.itemsize % QUAD == 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ def combine(builder: Builder, y: View, *terms: View) -> None:
             return
         runs = [(rest, (1, 1))]
         views = [view._replace(offset=view.offset + y.size - rest) for view in views]
+    elif len(terms) == 1 and (turn := Turn.of(builder.target, terms[0], y)):
+        return turn.copy(builder)
     shape = tuple(n for n, _ in runs)
     strides = zip(*(steps for _, steps in runs), strict=True)
     _box(builder, [v._replace(shape=shape, strides=s) for v, s in zip(views, strides, strict=True)])
@@ -97,11 +98,16 @@ def _launch(builder: Builder, views: Sequence[View]) -> None:
 
 
 class Staging:
-    """Stands dense, aligned tensors in one axis order in for a problem's views."""
+    """Stands dense, aligned tensors in one axis order in for a problem's views.
 
-    def __init__(self, builder: Builder, order: Shape) -> None:
+    With `gaps`, the passes take a `Gapped` view as well.
+    """
+
+    def __init__(self, builder: Builder, order: Shape, gaps: bool = False) -> None:
+        self._gaps = gaps and not builder.rearrange
         self._builder = builder
         self._order = order
+        self._originals: dict[int, tuple[View, View]] = {}  # of the Gapped ones
         self._scatters: list[tuple[View, View]] = []
 
     def is_direct(self, view: View) -> bool:
@@ -113,7 +119,15 @@ class Staging:
         return scratch
 
     def readable(self, view: View) -> View:
-        return view if self.is_direct(view) else self.gather(view.dtype, view)
+        return self._in_place(view) or self.gather(view.dtype, view)
+
+    def _in_place(self, view: View) -> View | None:
+        if self.is_direct(view):
+            return view
+        found = Gapped.of(view, self._order) if self._gaps else None
+        if found:
+            self._originals[id(found)] = found, view
+        return found
 
     def writable(
         self, view: View, in_step: Iterable[View] = (), apart: Iterable[View] = ()
@@ -123,10 +137,10 @@ class Staging:
         The pass reads each element of those `in_step` just before it writes the same element, so
         they may coincide with `view`. It reads those `apart` at any time.
         """
+        in_step = (self._originals.get(id(other), (other, other))[1] for other in in_step)
         clashes = [*apart, *(other for other in in_step if not view.coincides(other))]
-        if self.is_direct(view) and not any(map(view.overlaps, clashes)):
-            return view
-        return self.temporary(view)
+        found = None if any(map(view.overlaps, clashes)) else self._in_place(view)
+        return found or self.temporary(view)
 
     def temporary(self, view: View) -> View:
         scratch = self._builder.scratch(view.dtype, view.shape, self._order)

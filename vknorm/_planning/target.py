@@ -1,10 +1,11 @@
 """All that the planner knows about a device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from vknorm._planning.rules import DISCRETE, MODEST, Rules
+from vknorm._planning.winners import Chosen, ProblemClass, Winners
 from vknorm._shaders.library import Library
 from vknorm._shaders.needs import SUBGROUP_FEATURES
 
@@ -42,12 +43,14 @@ class Tuning:
     """Overrides of the planner's choices, for tests. None leaves a choice to it."""
 
     serial: bool | None = None  # shaders without barriers, as for software drivers
-    method: Literal["one_pass", "reread", "split"] | None = None
+    method: Literal["one_pass", "reread", "split", "exchange"] | None = None
     segment: int | None = None  # elements that one unit of a split reduces or applies
     merge_parts: int | None = None  # the most partials that a team merges
     shares: int | None = None  # teams that read each row whole
     any_window: bool = False  # LRN by the general pass
     team: int | None = None
+    lag: int = 0  # of an exchange
+    withheld: bool = False  # every wait of an exchange fails
 
 
 # Each plan, forced onto any driver, with units small enough for small tensors to have several.
@@ -59,6 +62,11 @@ FORCED_PLANS = {
     "reread": Tuning(serial=False, method="reread", team=16, shares=2, any_window=True),
     "split": Tuning(serial=False, method="split", segment=256, team=16),
     "split_merge": Tuning(serial=False, method="split", segment=64, team=8, merge_parts=1),
+    "exchange": Tuning(serial=False, method="exchange", segment=128, team=16, lag=1),
+    "exchange_held": Tuning(serial=False, method="exchange", segment=128, team=16),
+    "exchange_failing": Tuning(
+        serial=False, method="exchange", segment=128, team=16, lag=1, withheld=True
+    ),
 }
 
 
@@ -81,6 +89,9 @@ class Target:
     max_push_bytes: int = 128
     slow_wide_multiply: bool = False
     dispatch_bytes: int | None = None  # of one operand, where the watchdog is strict
+    may_wait: bool = True  # whether a plan may have workgroups wait for each other; no export does
+    exchanges: bool = False  # whether the planner's own choices do
+    winners: Winners | None = field(default=None, compare=False)  # from `vknorm tune`
     profiled: bool = False  # whether a profile has lowered the device's own limits
     vulkan: tuple[int, int] = (1, 0)
     features: frozenset[str] | None = frozenset()  # None for a profile that does not know
@@ -93,6 +104,12 @@ class Target:
     @property
     def serial(self) -> bool:
         return self.kind == "cpu" if self.tuning.serial is None else self.tuning.serial
+
+    def tuned(
+        self, problem: ProblemClass, candidates: Callable[[], Iterable[Chosen]], own: Chosen
+    ) -> Chosen:
+        forced = replace(self.tuning, serial=None) != Tuning()
+        return self.winners.pick(problem, candidates, own) if self.winners and not forced else own
 
     @property
     def lean(self) -> bool:

@@ -1,6 +1,8 @@
 """A cache of pipelines, by their shader's content and constants."""
 
+import os
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 
 from vknorm._runtime import _native
 from vknorm._runtime.hardware import Hardware
@@ -35,6 +37,14 @@ class Pipelines:
                 self._cache.popitem(last=False)
         self._cache.move_to_end(key)
         return self._cache[key]
+
+    def warm(self, keys: set[tuple[Shader, tuple[int, ...]]]) -> None:
+        """One that the driver refuses is left for `get` to report."""
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            made = {key: pool.submit(self.make, *key) for key in keys - self._cache.keys()}
+        self._cache.update({key: job.result() for key, job in made.items() if not job.exception()})
+        while len(self._cache) > _MOST_PIPELINES:
+            self._cache.popitem(last=False)
 
     def forget(self, shader: Shader) -> None:
         for key in [key for key in self._cache if key[0] == shader]:

@@ -70,6 +70,7 @@ class Session:
         self.unified = hardware.unified and not staged
         self.closed = self.lost = False
         self.uploads = self.downloads = 0
+        self._zeros: object = None
         # Closing empties them, to free their pipelines.
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.lock = threading.RLock()
@@ -96,6 +97,12 @@ class Session:
         self._when_dropped.atexit = False
         _sessions.add(self)
         _stop_if_exiting()
+
+    def keep_zeros(self, size: int) -> None:
+        if self._zeros is None:
+            loan = self.pool.take(size)
+            self.stream.queue.keep_zeros(loan.item.span, size)
+            self._zeros = loan
 
     def refuse(self) -> NoReturn:
         loader.check_not_forked()

@@ -8,9 +8,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from vknorm._shaders.reflection import usage_of
 from vknorm._shaders.rewriting import aliased
@@ -43,12 +44,16 @@ def compile_folder(source: Path, target: Path) -> None:
         variants = {
             name: {
                 "digest": hashlib.sha256(code).hexdigest(),
-                "usage": [*map(sorted, usage_of(code))],
+                "usage": _lists(usage_of(code)),
             }
             for name, code in zip(names, modules, strict=True)
         }
     index = {"digest": digest(source), "variants": variants, "codes": codes(source)}
     (target / INDEX).write_text(json.dumps(index))
+
+
+def _lists(sets: Iterable[Any]) -> list[list[Any]]:
+    return [sorted(each) for each in sets]
 
 
 def codes(source: Path) -> dict[str, int]:

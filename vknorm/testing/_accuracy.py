@@ -278,24 +278,23 @@ def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
     exact = getattr(reference, name)(**arguments, sum_out=s)
     if exact.size == 0:
         return _Expected(exact)
+    # Each element's place, arranged so that the last axis runs through one group.
+    places: NDArray[np.intp] = np.arange(s.size).reshape(s.shape)
     if name == "layer_norm":
-        axes = tuple(range(-np.size(arguments["normalized_shape"]), 0))
+        places = places.reshape(-1, int(np.prod(arguments["normalized_shape"])))
     else:
-        channel = arguments["channel_axis"] % s.ndim
-        groups = arguments.get("num_groups", s.shape[channel])
-        s = s.reshape(*s.shape[:channel], groups, -1, *s.shape[channel + 1 :])
-        axes = tuple(axis for axis in range(1, s.ndim) if axis != channel)
+        axes = np.atleast_1d(arguments["channel_axis"]).tolist()
+        groups = arguments.get("num_groups", math.prod(s.shape[axis] for axis in axes))
+        places = np.moveaxis(places, axes, range(1, len(axes) + 1)).reshape(len(s) * groups, -1)
+    group_of = np.empty(s.shape, np.intp)
+    np.put(group_of, places, np.arange(len(places)).repeat(places.shape[1]))
+    s = s.take(places)
 
-    mean, var = reference.moments(s, axes, keepdims=True)
+    mean, var = reference.moments(s, 1)
     absolute = _CANCELLATION * np.abs(mean) / np.sqrt(var + arguments["eps"])
-    constant = s.min(axes, keepdims=True) == s.max(axes, keepdims=True)
-    at_most = np.where(constant & (arguments["activation"] is None), _CONSTANT_GROUP, math.inf)
-    if name != "layer_norm":
-        absolute, at_most = (
-            a.squeeze(channel + 1).repeat(s.shape[channel + 1], channel)
-            for a in (absolute, at_most)
-        )
-    return _Expected(exact, absolute, at_most=at_most)
+    constant = (s.min(1) == s.max(1)) & (arguments["activation"] is None)
+    at_most = np.where(constant, _CONSTANT_GROUP, math.inf)
+    return _Expected(exact, absolute[group_of], at_most=at_most[group_of])
 
 
 def _spoiled(name: str, arguments: _Arguments) -> tuple[ArrayLike, ...]:

@@ -63,6 +63,8 @@ class Arena:
             most = engine.hardware.max_binding_bytes
             return [
                 Range(0, self._starts[slot] + start, min(size + self.guard * reaching(i), most))
+                if slot in self._starts
+                else Range(slot, start, size)
                 for i, (slot, start, size) in enumerate(dispatch.ranges)
             ]
 

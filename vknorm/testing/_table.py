@@ -282,6 +282,10 @@ def _local_response() -> Iterator[Trial]:
         ((3, 5, 7, 11), F16, 5, last, "gpu+minimum"),
         ((3, 3, 7, 9), F32, 3, within, "default"),
         ((3, 7, 9, 3), F32, 4, last | within, "default"),
+        ((2, 3, 11, 12), F16, 5, within, "gpu"),
+        ((2, 9, 5, 8), F16, 3, last | within, "gpu"),
+        ((3, 3, 7, 9), F16, 2, within | {"window": "onnx"}, "gpu"),
+        ((3, 3, 7, 9), F32, 9, within, "default"),
         ((3, 151, 3), F32, 140, {}, "default"),
         ((3, 19, 5, 7), F16, 4, {"window": "onnx", "beta": 0.5}, "reread"),
         ((3, 5, 21), BF16, 12, last | {"beta": 0.3}, "gpu"),
@@ -442,6 +446,106 @@ def _arithmetic() -> Iterator[Trial]:
     yield _case("update", Tensor((7, 143), F16), "default", "fill", **options)
 
 
+def _exchanges() -> Iterator[Trial]:
+    """Its plans differ only in their lag, and in whether any wait succeeds."""
+    plans = "exchange", "exchange_held", "exchange_failing"
+    for make, shape in (_nchw, _ROWS), (_nhwc, _COLUMNS):
+        for setup in (*plans, "exchange+shared"):
+            yield make(
+                Tensor(shape, F32, "ramp"), setup, quick=setup in ("exchange", "exchange+shared")
+            )
+            for values in _HARD:
+                yield make(Tensor(shape, F32, values), setup)
+        for setup in ("exchange+lean", "exchange_failing+minimum"):
+            yield make(Tensor(shape, F16, "ramp"), setup, quick=True)
+        x, each = Tensor(shape, BF16, "ramp"), Tensor((shape[0], 6 if make is _nchw else 12))
+        fused: dict[str, Any] = {
+            "residual": Tensor(shape),
+            "sum_out": Tensor(shape),
+            "pre_bias": each,
+        }
+        yield make(x, "exchange_held", "fused", activation="silu", **fused)
+    for setup in plans:
+        for plane in (43, 85, 86, 1367):
+            yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
+        for height, channels, groups in ((171, 12, 3), (61, 320, 32)):
+            yield _nhwc(Tensor((3, height, channels), F32, "ramp"), setup, groups=groups)
+        for values in ("scores", "rising", "holes", "nonfinite"):
+            x = Tensor((7, 429), F32, values)
+            yield _case("softmax", x, setup, quick=(setup, values) == ("exchange", "scores"))
+    yield _case("log_softmax", Tensor((7, 429), F16, "ramp"), "exchange+shared", quick=True)
+    yield _case("rms_norm", Tensor((7, 769), F16, "ramp"), "exchange", normalized_shape=769)
+    yield _layer(Tensor((3, 200, 40), F32, "ramp", "channels_last"), "exchange", "by_row")
+    yield _nchw(Tensor((7, 2, 99), F32, "ramp"), "exchange+few")
+    yield _nhwc(Tensor((7, 171, 12), F32, "ramp"), "exchange+few")
+
+
+def _gaps() -> Iterator[Trial]:
+    """Views that are read and written where they lie."""
+    shape = 3, 6, 5, 12
+    for setup, dtype, layout in (
+        ("software", F16, "cropped"),
+        ("one_pass", F32, "heads"),
+        ("split", F16, "cropped"),
+        ("exchange", F32, "cropped"),
+        ("reread", BF16, "every_other"),
+    ):
+        view = Tensor(shape, dtype, "ramp", layout)
+        yield _nchw(view, setup, f"to_{layout}", out=view)
+        yield _nchw(view, f"{setup}+small", "in_place", out=Same("x"))
+    view = Tensor(shape, F16, "ramp", "cropped")
+    yield _nhwc(view, "split", "to_cropped", out=view)
+    yield _case("softmax", view, "one_pass", "to_cropped", out=view)
+    yield _lrn(view, 5, "gpu", "to_cropped", out=view)
+    fused: dict[str, Any] = dict.fromkeys(("residual", "sum_out", "gate"), view)
+    yield _case("rms_norm", Tensor(shape), "one_pass", "views", normalized_shape=12, **fused)
+
+
+def _turns() -> Iterator[Trial]:
+    """Into the other layout."""
+    for shape, dtype, setup, orders in (
+        ((3, 40, 6, 12), F32, "split", ("dense", "channels_last")),
+        ((3, 40, 6, 12), F16, "split+minimum", ("channels_last", "dense")),
+        ((3, 6, 5, 7), F16, "default", ("dense", "channels_last")),
+    ):
+        x, out = (Tensor(shape, dtype, "ramp", layout) for layout in orders)
+        more: dict[str, Any] = {"pre_bias": Tensor(shape[:2]), "activation": "silu", "out": out}
+        yield _nchw(x, setup, "turned", quick=shape[1] == 40, **more)
+    yield _nchw(x, "default+small", "turned", **more)
+    given: dict[str, Any] = {"mean": Tensor((6,)), "var": Tensor((6,), F32, "variances")}
+    yield _case("batch_norm", x, "default", "turned", out=out, **given)
+    yield _case("assign", x, "default", "turned", out=out)
+
+
+def _packed() -> Iterator[Trial]:
+    """Groups of whole packs, groups within a pack, and groups that cross packs."""
+
+    def case(operation: str, x: Tensor, setup: str, label: str = "", **more: Any) -> Trial:
+        label = f"packed-{label}".strip("-")
+        return _case(operation, x, setup, label, channel_axis=(1, -1), **more)
+
+    for shape, dtype, groups, setups in (
+        ((2, 6, 35, 4), F32, 3, ("software", "one_pass", "exchange")),
+        ((2, 6, 35, 4), F16, 2, ("split",)),
+        ((2, 4, 5, 3), F32, 2, ("one_pass",)),
+        ((2, 3, 35, 8), F16, 12, ("one_pass",)),
+        ((2, 5, 301, 4), F32, 2, ("software_split", "split", "split_merge", "split+small")),
+        ((2, 5, 301, 4), F32, 2, ("exchange", "exchange_failing")),
+        ((3, 3, 1, 16), BF16, 2, ("gpu+minimum",)),
+    ):
+        x, channels = Tensor(shape, dtype, "ramp"), shape[1] * shape[-1]
+        for setup in setups:
+            yield case("group_norm", x, setup, f"{groups}", num_groups=groups, **_affine(channels))
+    x, each = Tensor((2, 5, 7, 9, 4), F16, "ramp", "padded_planes"), Tensor((2, 20))
+    yield case("group_norm", x, "split", num_groups=2, pre_bias=each, out=x, **_affine(20))
+    yield case("scale_shift", x, "gpu", scale=each, shift=Tensor((20,)), out=Same("x"))
+    yield case("local_response_norm", x, "gpu", size=5, alpha=2.0, quick=True)
+    yield case("local_response_norm", x, "gpu", "within", size=3, alpha=2.0, within_channel=True)
+    for shape, size, setup in ((2, 3, 7, 16), 8, "gpu"), ((3, 9, 7, 4), 9, "gpu+small"):
+        yield case("local_response_norm", Tensor(shape), setup, size=size, alpha=2.0)
+    yield case("local_response_norm", Tensor((2, 5, 7, 3)), "default", size=5, alpha=2.0)
+
+
 def _rare_constants() -> Iterator[Trial]:
     for setup in ("software", "gpu", "gpu+shared"):
         yield _case("probe", Tensor(probe.SHAPE, F32, "question"), setup, quick=True)
@@ -485,6 +589,10 @@ def all_cases() -> tuple[Trial, ...]:
         _softmax,
         _gates,
         _arithmetic,
+        _exchanges,
+        _gaps,
+        _turns,
+        _packed,
         _rare_constants,
         _real_sizes,
     )

@@ -129,6 +129,19 @@ class Tensor:
             case "sliced":
                 larger = dense(self.dtype, tuple(n + 1 for n in self.shape))
                 return larger.select((slice(1, None),) * rank)
+            case "cropped":
+                larger = dense(self.dtype, (*self.shape[:-2], *(n + 2 for n in self.shape[-2:])))
+                return larger.select((..., slice(1, -1), slice(1, -1)))
+            case "heads":
+                return dense(self.dtype, (*self.shape[:-2], 3, *self.shape[-2:])).select(
+                    (..., 1, slice(None), slice(None))
+                )
+            case "padded_planes":
+                plane = math.prod(self.shape[2:])
+                larger = dense(self.dtype, (*self.shape[:2], plane + 4))
+                return larger.select((..., slice(plane))).reshape(self.shape) or larger
+            case "every_other":
+                return dense(self.dtype, (*self.shape, 2)).select((..., 0))
         raise ValueError(f"no layout is called {self.layout!r}")
 
     def make(self, seed: int) -> NDArray[Any]:

@@ -3,9 +3,20 @@
 import math
 
 from vknorm._core.view import ITEMSIZE
-from vknorm._planning.builder import ceil_div, round_up
-from vknorm._planning.columns.legal import Schedule, Tiling, fitted, may_reread, parts_of, tilings
+from vknorm._planning.columns.legal import (
+    EXCHANGE_PACKS,
+    Schedule,
+    Tiling,
+    candidates,
+    efficiency,
+    exchanging,
+    fitted,
+    may_reread,
+    parts_of,
+    tilings,
+)
 from vknorm._planning.grouping import Work
+from vknorm._planning.integers import ceil_div, round_up
 from vknorm._planning.target import Target
 
 # A partial must stand for this many bytes, to keep scratch memory under 2% of the tensor.
@@ -16,6 +27,34 @@ def choose(target: Target, work: Work) -> Schedule | None:
     """Return None if the row passes suit these groups better."""
     if not (tiling := _tiling(target, work)):
         return None
+    grouping = work.grouping
+    sizes = grouping.height, math.sqrt(grouping.group_width), math.sqrt(grouping.width)
+    own = _by_rules(target, work, tiling)
+    own = _exchange(target, work, tiling, own) or own
+    return target.tuned(
+        work.problem_class("columns", *sizes), lambda: candidates(target, work), own
+    )
+
+
+def _exchange(target: Target, work: Work, tiling: Tiling, otherwise: Schedule) -> Schedule | None:
+    """It gains on a tensor that the device's registers hold all at once."""
+    grouping, rules = work.grouping, target.rules
+    if target.tuning.method == "exchange":
+        return exchanging(target, work, fitted(target, work, tiling)[0], 2, target.tuning.lag)
+    if target.tuning.method or not (target.exchanges and otherwise.reduce_rows) or tiling.serial:
+        return None
+    tiles = max(
+        tilings(target, work, False), key=lambda t: _merit(target, work, t, rules.held_tile)
+    )
+    tiles, strips = fitted(target, work, tiles)[0], ceil_div(grouping.width, tiles.tile)
+    for packs in EXCHANGE_PACKS:
+        units = grouping.batch * strips * ceil_div(grouping.height, packs * tiles.sweep)
+        if units <= rules.held_tiles_per_core * target.cores:
+            return exchanging(target, work, tiles, packs, 0)
+    return None
+
+
+def _by_rules(target: Target, work: Work, tiling: Tiling) -> Schedule:
     (tiles, most_rows), rules = fitted(target, work, tiling), target.rules
     height, itemsize = work.grouping.height, work.tensors["x"].itemsize
     strips = work.grouping.batch * ceil_div(work.grouping.width, tiles.tile)
@@ -39,7 +78,7 @@ def choose(target: Target, work: Work) -> Schedule | None:
     plenty = strips >= rules.plenty_per_core * target.cores and not tiles.serial
     reread = height < 2 * reduce_rows or (plenty and height <= rules.reread_sweeps * tiles.sweep)
     if target.tuning.method:
-        reread = target.tuning.method != "split"
+        reread = target.tuning.method not in ("split", "exchange")
     if reread and may_reread(work, tiles, most_rows):
         return Schedule(tiles, packs, height)
 
@@ -57,10 +96,13 @@ def _tiling(target: Target, work: Work) -> Tiling | None:
     group, width = grouping.group_width, grouping.width
     low = group == 1 and grouping.height <= rules.serial_height and target.tuning.serial is None
     first, *_ = legal = tilings(target, work, target.serial or low)
-    if first.serial:
-        return None if group >= rules.serial_row else first
-    if first.cell < min(group, rules.narrowest_cell):
+    in_rows = (
+        group >= rules.serial_row if first.serial else first.cell < min(group, rules.narrowest_cell)
+    )
+    if in_rows and grouping.joined == 1:
         return None
+    if first.serial:
+        return first
 
     sweep_elements = first.workgroup * first.pack
     wanted = rules.tile_bytes[target.is_large(work.nbytes)] // itemsize
@@ -73,12 +115,11 @@ def _tiling(target: Target, work: Work) -> Tiling | None:
     ):
         wanted //= 2
 
-    def merit(tiles: Tiling) -> float:
-        """The share of invocations that work, less a little for each other drawback."""
-        tile = tiles.tile
-        in_sweep = sweep_elements // tile * tile / sweep_elements
-        splits_sectors = tile * itemsize % rules.sector_bytes > 0 and tile < width
-        drawbacks = abs(math.log2(tile / wanted)) + splits_sectors
-        return width / round_up(width, tile) * in_sweep - rules.drawback * drawbacks
+    return max(legal, key=lambda tiles: _merit(target, work, tiles, wanted))
 
-    return max(legal, key=merit)
+
+def _merit(target: Target, work: Work, tiles: Tiling, wanted: int) -> float:
+    """The share of invocations that work, less a little for each other drawback."""
+    tile, rules = tiles.tile, target.rules
+    splits = tile * work.tensors["x"].itemsize % rules.sector_bytes and tile < work.grouping.width
+    return efficiency(work, tiles) - rules.drawback * (abs(math.log2(tile / wanted)) + bool(splits))

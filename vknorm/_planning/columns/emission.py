@@ -3,17 +3,23 @@
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from vknorm._core.view import View
-from vknorm._planning.builder import Builder, Pass, Span, ceil_div, power_above, wrapped
-from vknorm._planning.columns.legal import Schedule, parts_of
+from vknorm._planning.builder import Builder, Pass
+from vknorm._planning.columns.legal import Schedule, members_of, parts_of
+from vknorm._planning.exchange import exchanging
 from vknorm._planning.grouping import Work
+from vknorm._planning.integers import Span, ceil_div, power_above, wrapped
 from vknorm._planning.merge import destination, merge_fully
 
 
 def emit(builder: Builder, work: Work, schedule: Schedule) -> None:
     launch = functools.partial(_launch, builder, work, schedule)
     operands = {**work.tensors, **work.values}
+    if schedule.lag is not None:
+        launch(operands, 0)
+        return
     if not schedule.reduce_rows:
         launch(operands, 1, MEASURE=True)
         return
@@ -35,13 +41,13 @@ def _launch(
     **flags: int | str,
 ) -> None:
     grouping, tiles, applies = work.grouping, schedule.tiles, "y" in operands
-    shader = "column_apply" if applies else "column_reduce"
+    shader = "column_exchange" if not parts else "column_apply" if applies else "column_reduce"
     slab_rows = schedule.apply_rows if applies else schedule.reduce_rows
-    height, width, group = grouping.height, grouping.width, grouping.group_width
+    height, width, group = grouping.height, grouping.width, grouping.group_width * grouping.joined
     across, slabs = ceil_div(width, tiles.tile), ceil_div(height, slab_rows)
 
     def spans(first: int, end: int) -> dict[str, Span]:
-        left, right = wrapped((first, end), across)
+        left, right = wrapped((first, end), across)  # an exchange has whole samples, in any order
         left, right = left * tiles.tile, min(right * tiles.tile, width)
         (entry, slab), (last_entry, last_slab) = (
             divmod(u // across, slabs) for u in (first, end - 1)
@@ -55,18 +61,17 @@ def _launch(
             (0, height) if grouping.channels_are_rows else channels,
         )
         groups = (entry * width + left) // group, ceil_div(last_entry * width + right, group)
-        result["stats"] = groups[0] * parts, groups[1] * parts
-        return result | dict.fromkeys(work.moments, groups)
+        result |= dict.fromkeys(work.moments, groups)
+        return result | {"stats": (groups[0] * parts, groups[1] * parts)}
 
     constants, push = work.constants(operands, grouping.sample_rows)
     constants |= {**flags, "WIDTH": tiles.pack, "PACKS": schedule.packs, "NORM": work.norm}
     if applies:
         constants["BY_ROW"] = grouping.channels_are_rows
-        push |= {"parts": parts, "group_width": group}
+        push |= {"parts": parts, "group_width": group} if parts else {}
     run = constants["RUN"] = math.gcd(tiles.cell, tiles.pack)
     merged = parts if "MERGE" in flags else tiles.sweep * tiles.cell // run
-    members = 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1
-    members = min(members, power_above(merged))
+    members = min(members_of(tiles), power_above(merged)) if parts else members_of(tiles)
     if not tiles.serial:
         constants["TEAM"] = members
     if grouping.plane == 1 and tiles.fold == 1 and work.values_align(tiles.pack):
@@ -77,4 +82,12 @@ def _launch(
     name = builder.variant(f"{shader}.serial") if tiles.serial else builder.variant(shader, members)
     team = 1 if tiles.serial else tiles.workgroup
     units = grouping.batch * slabs * across
-    builder.launch(Pass(name, constants, push, operands, spans, tiles.workgroup, team), units)
+    made = Pass(name, constants, push, operands, spans, tiles.workgroup, team)
+    if schedule.lag is not None:
+        size, teams = (
+            slab_rows * tiles.tile * work.tensors["x"].itemsize,
+            tiles.workgroup // members,
+        )
+        made = replace(made, together=slabs * across)
+        made = exchanging(builder.target, made, teams, slabs, units, schedule.lag, size)
+    builder.launch(made, units)

@@ -1,20 +1,25 @@
 """Tiles of columns, and the schedules that give the right result for them, however slowly."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vknorm._core.view import ITEMSIZE
-from vknorm._planning.builder import DoesNotFit, ceil_div
+from vknorm._planning import exchange
+from vknorm._planning.builder import DoesNotFit
 from vknorm._planning.grouping import Work
+from vknorm._planning.integers import ceil_div, power_above, round_up
 from vknorm._planning.merge import MOST_MEMBER_PARTS
-from vknorm._planning.plan import ALIGNMENT
+from vknorm._planning.plan import ALIGNMENT, MOST_ZEROS
 from vknorm._planning.target import Target
+from vknorm._planning.winners import Traits
 
 # Sweeps that one invocation may take in turn: it bounds rounding and loop counts.
 _MOST_SWEEPS = 1024
 # With fewer rows than this in a binding, a rearranged copy takes fewer dispatches.
 _FEWEST_BOUND_ROWS = 16
+EXCHANGE_PACKS = (4, 6, 8, 10, 12, 16)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,21 @@ class Schedule:
     apply_rows: int  # of a slab
     reduce_rows: int = 0  # 0 if one dispatch reads each tile twice
     merge_pass: bool = False  # whether a pass of its own merges the partials
+    lag: int | None = None  # in bytes, if the slabs exchange their partials within one dispatch
+
+    @property
+    def traits(self) -> Traits:
+        numbers = {"tile": math.log2(self.tiles.tile), "packs": math.log2(self.packs)}
+        if self.lag is not None:
+            return Traits(
+                "exchange" if self.lag else "held exchange", numbers | exchange.lag_traits(self.lag)
+            )
+        if self.reduce_rows:
+            for name, rows in ("reduce", self.reduce_rows), ("apply", self.apply_rows):
+                numbers[name] = math.log2(rows / self.tiles.sweep) / 2
+        return Traits(
+            "split" if self.reduce_rows else "reread", numbers | {"merge": self.merge_pass / 2}
+        )
 
 
 def tilings(target: Target, work: Work, serial: bool) -> list[Tiling]:
@@ -47,6 +67,9 @@ def tilings(target: Target, work: Work, serial: bool) -> list[Tiling]:
 
     # Shared memory holds a partial for each run of a pack, the teams' sums and the cells' results.
     workgroup = target.workgroup(ITEMSIZE["stat"] * (widest // math.gcd(group, widest) + 2))
+    if grouping.batch >= target.rules.plenty_per_core * target.cores:  # of samples, however small
+        needed = ceil_div(grouping.height * width, pack * target.rules.fewest_sweeps)
+        workgroup = min(workgroup, max(power_above(needed), target.rules.run_team))
     across_rows = math.gcd(widest, width * grouping.height)
     fold = across_rows // math.gcd(across_rows, width)
     foldable = fold > 1 and not grouping.channels_are_rows
@@ -76,23 +99,65 @@ def fitted(target: Target, work: Work, tiles: Tiling) -> tuple[Tiling, int]:
 def may_reread(work: Work, tiles: Tiling, most_rows: int) -> bool:
     """Whether a tile holds whole groups."""
     whole = tiles.cell == work.grouping.group_width and work.grouping.height == most_rows
-    return whole and not work.moments
+    return whole and not work.moments and work.grouping.joined == 1
 
 
 def parts_of(work: Work, tiles: Tiling, reduce_rows: int) -> int:
     """How many partials a group has."""
-    return ceil_div(work.grouping.height, reduce_rows) * work.grouping.group_width // tiles.cell
+    cells = work.grouping.joined * work.grouping.group_width // tiles.cell
+    return ceil_div(work.grouping.height, reduce_rows) * cells
+
+
+def members_of(tiles: Tiling) -> int:
+    """The largest team for each cell."""
+    return 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1
+
+
+def exchanging(target: Target, work: Work, tiles: Tiling, packs: int, lag: int) -> Schedule | None:
+    """A dispatch takes whole samples."""
+    grouping, rows = work.grouping, packs * tiles.sweep
+    slabs, across = ceil_div(grouping.height, rows), ceil_div(grouping.width, tiles.tile)
+    most = min(
+        exchange.most_parts(target, members_of(tiles)), slabs if lag else exchange.MOST_HELD_PARTS
+    )
+    widest = max(view.itemsize for view in work.tensors.values())
+    fits = grouping.height * grouping.width * widest <= target.span_bytes // 2
+    fits &= slabs * across <= min(
+        target.max_workgroups // 2,
+        MOST_ZEROS // (8 * exchange.WORDS * tiles.workgroup // members_of(tiles)),
+    )
+    whole = tiles.cell == grouping.group_width and not tiles.serial and grouping.joined == 1
+    return (
+        Schedule(tiles, packs, rows, lag=lag)
+        if work.may_exchange(target) and whole and fits and 1 < slabs <= most
+        else None
+    )
+
+
+def efficiency(work: Work, tiles: Tiling) -> float:
+    """The share of invocations that work."""
+    width, sweep_elements = work.grouping.width, tiles.workgroup * tiles.pack
+    return (
+        width
+        / round_up(width, tiles.tile)
+        * (sweep_elements // tiles.tile * tiles.tile / sweep_elements)
+    )
 
 
 def candidates(target: Target, work: Work) -> Iterator[Schedule]:
-    """A slab may have any number of whole sweeps; these go up by factors of two."""
-    for each in tilings(target, work, target.serial):
+    """The fullest tile of each power of two, with slabs whose sweeps go up by factors of two."""
+    ranked = sorted(tilings(target, work, target.serial), key=lambda tiles: efficiency(work, tiles))
+    fullest = {tiles.tile.bit_length(): tiles for tiles in ranked}
+    for each in (fullest[n] for n in sorted(fullest) if n >= min(max(fullest), 5)):
         tiles, most = fitted(target, work, each)
-        slabs = sorted({min(tiles.sweep << n, most) for n in range(_MOST_SWEEPS.bit_length())})
+        for packs, lag in itertools.product(EXCHANGE_PACKS, exchange.LAGS):
+            yield from filter(None, [exchanging(target, work, tiles, packs, lag)])
+        slabs = sorted({min(tiles.sweep << n, most) for n in range(2, 10 if tiles.serial else 8)})
         for packs in (1,) if target.serial else (4, 8):
             if may_reread(work, tiles, most):
                 yield Schedule(tiles, packs, most)
             for rows in slabs:
-                few = parts_of(work, tiles, rows) <= MOST_MEMBER_PARTS
+                few = parts_of(work, tiles, rows) <= MOST_MEMBER_PARTS * members_of(tiles)
                 merges = (True, False) if few and not (work.moments or tiles.serial) else (True,)
-                yield from (Schedule(tiles, packs, n, rows, m) for n in slabs for m in merges)
+                applied = slabs[:1] if work.moments else slabs if tiles.serial else slabs[:4]
+                yield from (Schedule(tiles, packs, n, rows, m) for n in applied for m in merges)

@@ -1,12 +1,19 @@
 """Picks a schedule for rows by the target's rules."""
 
-from vknorm._planning.builder import ceil_div, power_above
-from vknorm._planning.rows.legal import Rows, Schedule
+from vknorm._planning.integers import ceil_div, power_above
+from vknorm._planning.rows.legal import Rows, Schedule, candidates
 
 
 def choose(rows: Rows) -> Schedule:
+    problem = rows.work.problem_class("rows", rows.length)
+    return rows.target.tuned(problem, lambda: candidates(rows), _by_rules(rows))
+
+
+def _by_rules(rows: Rows) -> Schedule:
     target, shares = rows.target, _shares(rows)
     method = _method(rows, shares)
+    if exchanging := _exchange(rows, method):
+        return exchanging
     if method == "one_pass":
         team = _holding_team(rows)
         packs = rows.held_packs(team)
@@ -42,6 +49,22 @@ def _method(rows: Rows, shares: int) -> str:
     return "reread" if cached else "split"
 
 
+def _exchange(rows: Rows, otherwise: str) -> Schedule | None:
+    target, rules, work = rows.target, rows.target.rules, rows.work
+    if target.tuning.method == "exchange":
+        team, lag = target.tuning.team or 1, target.tuning.lag
+        packs = ceil_div(target.tuning.segment or 1, team * rows.width)
+    elif target.exchanges and not target.tuning.method and otherwise != "one_pass":
+        lag = rules.lag_bytes * (work.nbytes > rules.held_bytes)
+        team, packs = rules.exchange_cuts[lag and work.tensors["x"].itemsize // 2]
+    else:
+        return None
+    team = min(team, target.largest_workgroup())
+    segment = rows.segment(team, packs)
+    found = Schedule("exchange", team, packs, segment=segment, lag=lag)
+    return found if rows.may_exchange(team, segment, lag) else None
+
+
 def _shares(rows: Rows) -> int:
     """Teams that share a row occupy idle cores."""
     target, rules = rows.target, rows.target.rules
@@ -75,10 +98,14 @@ def _has_room_for_affine(rows: Rows, team: int, packs: int) -> bool:
     grouping, rules = rows.work.grouping, rows.target.rules
     if not rules.early_affine or grouping.group_channels == 1:
         return rules.early_affine
-    if grouping.plane % rows.width == 0:
+    if grouping.plane % rows.width == 0 and grouping.pack == 1:
         return packs * rows.width <= rules.early_held
     most = rules.usual_held // rows.width if team > rules.run_team else rules.early_packs
-    return grouping.plane == 1 and not rows.length % rows.width and packs <= most
+    return (
+        (grouping.plane == 1 or grouping.pack > 1)
+        and not rows.length % rows.width
+        and packs <= most
+    )
 
 
 def _streaming(rows: Rows, largest_team: int, packs: int) -> tuple[int, int]:

@@ -1,10 +1,14 @@
 """Turns a schedule for rows into passes of shaders/rows, with what each unit of work touches."""
 
 import functools
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from vknorm._core.view import View
-from vknorm._planning.builder import Builder, Pass, Span, ceil_div, division, round_up, wrapped
+from vknorm._planning.builder import Builder, Pass
+from vknorm._planning.exchange import exchanging
+from vknorm._planning.integers import Span, ceil_div, division, round_up, wrapped
 from vknorm._planning.merge import destination, merge_fully
 from vknorm._planning.rows.legal import Rows, Schedule
 
@@ -12,12 +16,17 @@ _SOFTMAX = {
     "row_norm": "softmax_rows",
     "row_reduce": "softmax_reduce",
     "row_apply": "softmax_apply",
+    "row_exchange": "softmax_exchange",
 }
 
 
 def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     work, launch = rows.work, functools.partial(_launch, builder, rows, schedule)
     operands, early = {**work.tensors, **work.values}, schedule.early_affine
+    if schedule.method == "exchange":
+        packs = max(schedule.segment // rows.width, 1)
+        launch("row_exchange", packs, operands, EARLY_AFFINE=early, LATE_LOAD=schedule.late_load)
+        return
     if schedule.method != "split":
         part = round_up(ceil_div(rows.packs, schedule.shares), 8) * (schedule.shares > 1)
         if schedule.method == "one_pass":
@@ -77,7 +86,12 @@ def _launch(
     spans = functools.partial(_spans, rows, segment_packs, schedule.shares > 1, parts)
     workgroup = max(team, min(target.workgroup(), target.rules.small_workgroup))
     made = Pass(variant, constants, push, operands, spans, workgroup, team)
-    builder.launch(made, rows.count * segments)
+    units = rows.count * segments
+    if schedule.method == "exchange":
+        size = schedule.segment * work.tensors["x"].itemsize
+        made = replace(made, workgroup=team, together=segments)
+        made = exchanging(target, made, 1, segments, units, schedule.lag, size)
+    builder.launch(made, units)
 
 
 def _of_a_norm(
@@ -88,7 +102,8 @@ def _of_a_norm(
     if work.values.keys() & operands.keys():
         constants |= _channels(rows) | {"GROUPED": grouping.groups > 1}
     push |= {"groups": grouping.groups, "group_channels": grouping.group_channels}
-    push |= {"plane": grouping.plane, **division("plane", grouping.plane)}
+    plane = grouping.plane * grouping.pack
+    push |= {"plane": plane, **division("plane", plane)}
     if parts:
         push |= {"parts": parts, "group_rows": grouping.height}
     if shader == "scale_shift":
@@ -101,6 +116,9 @@ def _channels(rows: Rows) -> dict[str, int | str]:
     grouping, width = rows.work.grouping, rows.width
     if grouping.group_channels == 1:
         return {"ROW_IS_ONE_CHANNEL": True}
+    if grouping.pack > 1:
+        piece = math.gcd(grouping.pack, width, 4)
+        return {"PACK": grouping.pack, "PIECE": piece if rows.work.values_align(piece) else 1}
     if grouping.plane % width == 0:
         return {"CHANNELS": "ONE_CHANNEL"}
     if grouping.plane > width:
@@ -123,7 +141,7 @@ def _spans(
         stop = rows.length
     groups = wrapped((row, last_row + 1), grouping.groups)
     channels = 0, grouping.group_channels
-    if row == last_row:
+    if row == last_row and grouping.pack == 1:
         planes = start // grouping.plane, ceil_div(stop, grouping.plane)
         channels = wrapped(planes, grouping.group_channels)
     entries = row // rows.per_entry, last_row // rows.per_entry + 1
@@ -133,5 +151,5 @@ def _spans(
     spans |= rows.work.mask.spans(elements) if rows.work.mask else {}
     low, high = (entry * grouping.groups for entry in (entries[0], entries[1] - 1))
     results = (row, last_row + 1) if grouping.height == 1 else (low + groups[0], high + groups[1])
-    spans["stats"] = results[0] * parts, results[1] * parts
-    return spans | dict.fromkeys(rows.work.moments, results)
+    spans |= dict.fromkeys(rows.work.moments, results)
+    return spans | {"stats": (results[0] * parts, results[1] * parts)}

@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from vknorm._planning.builder import ceil_div
+from vknorm._planning import exchange
 from vknorm._planning.grouping import Grouping, Work
+from vknorm._planning.integers import ceil_div
 from vknorm._planning.merge import MOST_MEMBER_PARTS
 from vknorm._planning.target import Target
+from vknorm._planning.winners import Traits
 
 # The counts of packs that the one-pass shader is built for: few, so that lengths share pipelines.
 _PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26)
@@ -16,7 +18,7 @@ _PACK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 26)
 # rounding and loop counts.
 SERIAL_RUN, _MOST_ROUNDS = 4096, 1024
 # Softmax's bound is relative, and each round rounds its sum.
-_MOST_SOFTMAX_LENGTH = 1 << 19
+_MOST_SOFTMAX_LENGTH, _MOST_SOFTMAX_ROUNDS = 1 << 19, 64
 # A row with fewer packs than this would be mostly head and tail.
 _SHORT_RAGGED_PACKS = 12
 
@@ -30,6 +32,20 @@ class Schedule:
     early_affine: bool = True
     segment: int = 0  # elements that one team measures, in a split
     merge_pass: bool = False  # whether a pass of its own merges the partials
+    lag: int = 0  # in bytes, of an "exchange", which is a split within one dispatch
+    late_load: bool = False
+
+    @property
+    def traits(self) -> Traits:
+        numbers = {"packs": 1.5 * math.log2(self.packs), "team": math.log2(self.team)}
+        numbers |= {"shares": math.log2(self.shares), "early": self.early_affine / 2}
+        if self.method == "split":
+            numbers |= {"segment": math.log2(self.segment) / 2, "merge": self.merge_pass / 2}
+        if self.method == "exchange":
+            numbers |= exchange.lag_traits(self.lag) | {"late": self.late_load / 2}
+        return Traits(
+            "held exchange" if self.method == "exchange" and not self.lag else self.method, numbers
+        )
 
 
 class Rows:
@@ -58,7 +74,7 @@ class Rows:
         if g.group_channels <= target.unit_elements:
             length, sample_rows = length * sample_rows, 1
         batch = g.batch * g.height * g.width // length
-        flat = Grouping(batch, 1, 1, g.group_channels, g.plane, sample_rows, g.samples)
+        flat = Grouping(batch, 1, 1, g.group_channels, g.plane, sample_rows, g.samples, pack=g.pack)
         return cls(target, replace(work, grouping=flat), length, 1)
 
     @property
@@ -71,6 +87,12 @@ class Rows:
         if target.serial:
             return ("reread", "split") if self.length <= SERIAL_RUN else ("split",)
         return ("one_pass",) * (self.length <= target.register_elements) + ("reread", "split")
+
+    def may_exchange(self, team: int, segment: int, lag: int) -> bool:
+        work, target, parts = self.work, self.target, self.parts(segment)
+        most = min(exchange.most_parts(target, team), parts if lag else exchange.MOST_HELD_PARTS)
+        whole = work.grouping.height == 1 and self.length <= target.unit_elements
+        return work.may_exchange(target) and whole and 1 < parts <= most
 
     @property
     def may_share(self) -> bool:
@@ -95,12 +117,17 @@ def candidates(rows: Rows) -> Iterator[Schedule]:
     target, both = rows.target, (False, True)
     teams = [1 << n for n in range(1 if target.serial else target.largest_workgroup().bit_length())]
     shares, depths = range(1, 5 if rows.may_share else 2), (1,) if target.serial else (4, 6, 8)
+    most_rounds = _MOST_SOFTMAX_ROUNDS if rows.work.mask else _MOST_ROUNDS
+    for team, packs, lag in itertools.product(teams[6:10], (2, 3, 4, 6, 8), exchange.LAGS):
+        if rows.may_exchange(team, segment := rows.segment(team, packs), lag):
+            for early, late in (True, False), (False, False), (False, True):
+                yield Schedule("exchange", team, packs, 1, early, segment, False, lag, late)
     for method, team in itertools.product(rows.methods, teams):
         held = rows.held_packs(team)
         if method == "one_pass" and held <= _PACK_COUNTS[-1]:
             yield from (Schedule(method, team, held, n, early) for n in shares for early in both)
         for packs in depths if method == "reread" else ():
-            if target.serial or rows.packs <= team * packs * _MOST_ROUNDS:
+            if target.serial or rows.packs <= team * packs * most_rounds:
                 yield from (Schedule(method, team, packs, n, n == 1) for n in shares)
         for packs in depths if method == "split" else ():
             for segment in {rows.segment(team, packs * rounds) for rounds in (1, 2)}:

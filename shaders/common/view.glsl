@@ -1,0 +1,66 @@
+// Tensors that may be views with gaps: a slice, a crop, or the heads inside a packed projection.
+// A pass indexes one as if it were dense. After every PERIOD elements, its memory skips a GAP.
+// GRAIN is the widest access that is always aligned. No push constants are left for these.
+
+// The period of a gap, with the numbers that `divide` needs: SwiftShader takes minutes to compile
+// a hundred divisions.
+#define LEVEL(name, id) \
+    layout(constant_id = id) const uint name##_GAP = 0; \
+    layout(constant_id = id + 1) const uint name##_MULTIPLIER = 1; \
+    layout(constant_id = id + 2) const uint name##_SHIFT = 0; \
+    uint name##_gaps(uint index) { return name##_GAP == 0 ? 0 : divide(index, name##_MULTIPLIER, name##_SHIFT); }
+
+// `lane` is the place of element i of the pack at `index`.
+#define VIEW(name, id) \
+    layout(constant_id = id) const uint name##_GRAIN = 8; \
+    layout(constant_id = id + 1) const uint name##_PERIOD = 1; \
+    LEVEL(name##_INNER, id + 2) \
+    LEVEL(name##_OUTER, id + 5) \
+    uint name##_place(uint index) { \
+        return index + name##_INNER_gaps(index) * name##_INNER_GAP + name##_OUTER_gaps(index) * name##_OUTER_GAP; \
+    } \
+    uvec3 name##_route(uint index) { \
+        uint left = (name##_INNER_gaps(index) + 1) * name##_PERIOD - index; \
+        return uvec3(name##_place(index), name##_place(index + WIDTH - 1) - (WIDTH - 1), left); \
+    } \
+    uint name##_lane(uint index, uvec3 route, uint i) { \
+        if (name##_PERIOD < WIDTH) return name##_place(index + i); \
+        return i + mix(route.y, route.x, name##_PERIOD % WIDTH == 0 || i < route.z); \
+    }
+
+// Moves the lanes down by 1, 2 or 4, and the first of `next` in behind them.
+Pack moved_down(Pack v, uint by, vec4 next) {
+    if (by == 4) return Pack(v[1], next);
+    return by == 1 ? Pack(v[0].yzw, v[1], next.x) : Pack(v[0].zw, v[1], next.xy);
+}
+
+#define VIEW_INPUT(name, slot, type, access, id) \
+    LOADING(fetch_##name, name, slot, type, access) \
+    VIEW(name, id) \
+    Pack load_##name(uint index, uint width) { \
+        if (width <= name##_GRAIN) return fetch_##name(name##_place(index), width); \
+        Pack v = splat(0); \
+        uvec3 route = name##_route(index); \
+        [[unroll]] for (uint i = 0; i < 8; i += name##_GRAIN) \
+            v = moved_down(v, name##_GRAIN, i < WIDTH ? fetch_##name(name##_lane(index, route, i), name##_GRAIN)[0] : vec4(0)); \
+        return v; \
+    }
+
+#define VIEW_OUTPUT(name, slot, type, id) \
+    STORING(put_##name, name, slot, type) \
+    VIEW(name, id) \
+    void store_##name(uint index, Pack v, uint width) { \
+        if (width <= name##_GRAIN) { put_##name(name##_place(index), v, width); return; } \
+        uvec3 route = name##_route(index); \
+        [[unroll]] for (uint i = 0; i < WIDTH; i += name##_GRAIN) { \
+            put_##name(name##_lane(index, route, i), v, name##_GRAIN); \
+            v = moved_down(v, name##_GRAIN, vec4(0)); \
+        } \
+    }
+
+// The first of the eight ids of each tensor.
+#define X_VIEW 40
+#define Y_VIEW 48
+#define RESIDUAL_VIEW 56
+#define SUM_VIEW 64
+#define GATE_VIEW 72

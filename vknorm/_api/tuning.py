@@ -1,0 +1,142 @@
+"""The file in which `vknorm tune` keeps its winners. docs/performance.md describes the format."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from vknorm._core.files import replacing
+from vknorm._planning.target import LIMITS, Target
+from vknorm._planning.winners import ProblemClass, Traits, Winners
+from vknorm._runtime.hardware import Hardware
+from vknorm._shaders.library import library
+
+FORMAT, VERSION = "vknorm-tuning", 1
+_MOST_BYTES = 8 << 20
+# The shaders whose speed an entry depends on, by how their names start.
+_SHADERS = {"rows": ("row_", "softmax_", "merge"), "columns": ("column_", "merge")}
+
+Section = dict[str, Any]
+Table = Mapping[ProblemClass, Sequence[Traits]]
+
+
+class TuningWarning(RuntimeWarning):
+    """A tuning file, or part of it, cannot be used."""
+
+
+class _Newer(ValueError):
+    pass
+
+
+def cached_path() -> Path:
+    return platformdirs.user_cache_path("vknorm", appauthor=False) / "tuning.json"
+
+
+def path_in_use() -> Path | None:
+    named = os.environ.get("VKNORM_TUNING")
+    return None if str(named).lower() == "off" else Path(named) if named else cached_path()
+
+
+def winners_for(hardware: Hardware, target: Target) -> Winners | None:
+    """A file that cannot be used costs a warning."""
+    path, key = path_in_use(), _key(hardware, target)
+    if path is None or (path == cached_path() and not os.path.exists(path)):
+        return None
+    try:
+        return next((_winners(path, s) for s in _sections(path) if s["for"] == key), None)
+    except (OSError, ValueError) as error:
+        warnings.warn(f"{error}; vknorm plans without it", TuningWarning, stacklevel=1)
+        return None
+
+
+def winners_to_export(path: Path, profile: str) -> Winners:
+    """Those that were tuned last under that profile, or else under any."""
+    sections = sorted(_sections(path), key=lambda section: section["profile"] == profile)
+    return _winners(path, sections[-1]) if sections else Winners({})
+
+
+def save(path: Path, hardware: Hardware, target: Target, profile: str | None, table: Table) -> None:
+    """Add `table` to what the file has. Other devices' sections stay as they are."""
+    try:
+        sections = _sections(path) if path.is_file() else []
+    except _Newer:
+        raise
+    except ValueError as error:
+        warnings.warn(f"{error}; it is replaced", TuningWarning, stacklevel=1)
+        sections = []
+    key = _key(hardware, target)
+    kept = {k: v for s in sections if s["for"] == key for k, v in _current(s).items()}
+    entries = [
+        {**problem._asdict(), "winners": [traits._asdict() for traits in winners]}
+        for problem, winners in {**kept, **table}.items()
+    ]
+    own = {"for": key, "profile": profile, "shaders": _digests(), "entries": entries}
+    stored = [*(section for section in sections if section["for"] != key), own]
+    if path == cached_path():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(json.dumps({"format": FORMAT, "version": VERSION, "sections": stored}).encode())
+
+
+def _key(hardware: Hardware, target: Target) -> dict[str, Any]:
+    key = {name: getattr(hardware, name) for name in ("name", "driver", "driver_version")}
+    return key | {name: getattr(target, name) for name in ("kind", "subgroups", *LIMITS)}
+
+
+def _digests() -> dict[str, str]:
+    return {family: library().digest_of(starts) for family, starts in _SHADERS.items()}
+
+
+def _sections(path: Path) -> list[Section]:
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"the tuning file {path} is larger than {_MOST_BYTES >> 20} MiB")
+    try:
+        stored = json.loads(data)
+        if stored["format"] != FORMAT or stored["version"] < 1:
+            raise ValueError(f"its format is not {FORMAT}")
+        if stored["version"] <= VERSION:
+            names = "for", "profile", "shaders", "entries"
+            sections = [{name: section[name] for name in names} for section in stored["sections"]]
+            for section in sections:
+                _current(section)
+            return sections
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"the tuning file {path} is damaged ({error!r:.100})") from None
+    raise _Newer(f"the tuning file {path} has version {stored['version']}, of a newer vknorm")
+
+
+def _finite(value: Any) -> float:
+    if not abs(value) < 1e6:
+        raise ValueError("a number is out of range")
+    return float(value)
+
+
+def _current(section: Section) -> Table:
+    """The entries whose shaders are still the same."""
+    table, digests = {}, _digests()
+    for entry in section["entries"]:
+        family, coordinates = entry["family"], tuple(map(_finite, entry["coordinates"]))
+        if section["shaders"][family] == digests.get(family):
+            table[ProblemClass(family, entry["kind"], coordinates)] = [
+                Traits(each["method"], {name: _finite(n) for name, n in each["numbers"].items()})
+                for each in entry["winners"]
+            ]
+    return table
+
+
+def _winners(path: Path, section: Section) -> Winners:
+    table, digests = _current(section), _digests()
+    families = (entry["family"] for entry in section["entries"])
+    if stale := sum(section["shaders"][family] != digests.get(family) for family in families):
+        message = (
+            f"the tuning file {path} has entries for shaders that have changed, which are ignored "
+            f"({stale} of {len(section['entries'])}); `vknorm tune` renews them"
+        )
+        warnings.warn(message, TuningWarning, stacklevel=1)
+    return Winners(table)

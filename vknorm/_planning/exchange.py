@@ -1,0 +1,49 @@
+"""What rows and columns share of the plan in which workgroups exchange their partials."""
+
+import math
+from dataclasses import replace
+
+from vknorm._core.view import View
+from vknorm._planning.builder import Pass
+from vknorm._planning.integers import Span, ceil_div
+from vknorm._planning.plan import ZEROS
+from vknorm._planning.target import Target
+
+_MIB = 1 << 20
+# How far the writing runs behind the measuring, beyond one group. With 0 a workgroup writes what it
+# measured, and so waits for later ones too, which must all be running.
+LAGS = 0, _MIB, 2 * _MIB, 4 * _MIB, 8 * _MIB
+MOST_HELD_PARTS = 128
+_MOST_MEMBER_PARTS = 8
+WORDS = 3  # of a partial
+
+
+def most_parts(target: Target, team: int) -> int:
+    """A workgroup may have to measure them all, and lavapipe ends loops after 65,535 turns."""
+    most = 128 if target.kind == "cpu" else 2048
+    return min(most, team * _MOST_MEMBER_PARTS, target.max_workgroups // 2)
+
+
+def lag_traits(lag: int) -> dict[str, float]:
+    return {"lag": math.log2(1 + lag / _MIB) / 2}
+
+
+def exchanging(
+    target: Target, work: Pass, teams: int, parts: int, units: int, lag: int, unit_bytes: int
+) -> Pass:
+    """Give a pass its lag and its zeros. Each unit is a workgroup, with a partial for each team."""
+    behind = min(parts + ceil_div(lag, unit_bytes), units, target.max_workgroups // 2) if lag else 0
+    zeros = View("float32", (units * teams * WORDS,), (1,), 0, ZEROS)
+
+    def spans(first: int, end: int) -> dict[str, Span]:
+        return {**work.spans(first, end), "zeros": (0, (end - first) * teams * WORDS)}
+
+    flags = {"PATIENCE": 8, "WITHHELD": target.tuning.withheld} if target.tuning.method else {}
+    return replace(
+        work,
+        constants={**work.constants, **flags},
+        push={**work.push, "lag": behind},
+        operands={**work.operands, "zeros": zeros},
+        spans=spans,
+        spare=behind,
+    )
