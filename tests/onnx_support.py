@@ -1,6 +1,9 @@
 """What the tests of vknorm.onnx share."""
 
+import re
+
 import numpy as np
+import onnx.parser
 import onnxruntime
 from onnx import ValueInfoProto, helper
 from onnx.numpy_helper import from_array
@@ -9,6 +12,43 @@ from onnx.reference import ReferenceEvaluator
 import vknorm.onnx
 
 MICROSOFT = "com.microsoft"
+
+# Norms of x as exporters write them, before the weights. Each gives `unit`.
+LAYER = """
+    mean = ReduceMean<axes = [-1]>(x)  centred = Sub(x, mean)  squares = Pow(centred, two)
+    var = ReduceMean<axes = [-1]>(squares)  sum = Add(var, eps)  root = Sqrt(sum)
+    unit = Div(centred, root)
+"""
+RMS = """
+    squares = Pow(x, two)  var = ReduceMean<axes = [-1]>(squares)  sum = Add(var, eps)
+    root = Sqrt(sum)  inverse = Div(one, root)  unit = Mul(x, inverse)
+"""
+GROUP = """
+    grouped = Reshape(x, halves)  each = InstanceNormalization<epsilon = 0.25>(grouped, ones, zeros)
+    shape = Shape(x)  unit = Reshape(each, shape)
+"""
+CONSTANTS = {
+    **{name: np.array(n, np.float32) for name, n in {"one": 1, "two": 2, "eps": 0.25}.items()},
+    "ones": np.ones(2, np.float32),
+    "zeros": np.zeros(2, np.float32),
+    "halves": np.int64([0, 2, -1]),
+    "w": np.linspace(0.5, 1.5, 6, dtype=np.float32),
+    "b": np.linspace(-1, 2, 6, dtype=np.float32),
+    "cw": np.float32([0.5, 1, 1.25, 1.5]).reshape(4, 1, 1),
+    "cb": np.float32([1, -1, 0.5, 0]).reshape(4, 1, 1),
+}
+
+
+def parsed(body, opset=14, inputs="float[N, 4, 3, 6] x", outputs="float[N, 4, 3, 6] y", **more):
+    """A model from ONNX's text form, with those of CONSTANTS and `more` that it reads."""
+    proto = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["" : {opset}, "{MICROSOFT}" : 1]> '
+        f"graph ({inputs}) => ({outputs}) {{ {body} }}"
+    )
+    words = set(re.findall(r"\w+", body))
+    constants = (CONSTANTS | more).items()
+    proto.graph.initializer.extend(from_array(a, name) for name, a in constants if name in words)
+    return proto
 
 
 def node(op_type, inputs, outputs="y", **attributes):
@@ -32,7 +72,11 @@ def model(nodes, feeds, outputs=None, opset=23, initializers=None):
 
 
 def by_onnxruntime(proto, feeds):
-    return onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
+    """Node by node, since onnxruntime would otherwise fuse the norms itself."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
 
 
 def by_backend(proto, feeds):

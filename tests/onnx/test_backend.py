@@ -1,6 +1,8 @@
 """Graphs of several nodes, their inputs and outputs, and what is refused."""
 
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -9,7 +11,7 @@ import onnx.inliner
 import onnx.parser
 import pytest
 from onnx.reference import ReferenceEvaluator
-from onnx_support import assert_close, by_evaluator, by_onnxruntime, model, node
+from onnx_support import LAYER, assert_close, by_evaluator, by_onnxruntime, model, node, parsed
 from support import normal, raises
 
 import vknorm.onnx
@@ -34,6 +36,10 @@ CHAIN = model(
 )
 SCALED = model([node("LayerNormalization", "x,six")], {"x": X, "six": WEIGHTS["six"]})
 EXPECTED = [reference.layer_norm(X, 6, WEIGHTS["six"])]
+REFUSAL = "vknorm.onnx runs only normalization operators, and not "
+HINT = (
+    "; for a whole model, use onnx.reference.ReferenceEvaluator({}, new_ops=vknorm.onnx.new_ops())"
+)
 
 
 def changed(proto):
@@ -144,15 +150,58 @@ def test_other_operators_are_refused_by_name():
     foreign = onnx.helper.make_node("LRN", ["c"], ["y"], domain="org.example")
     nodes = [node("Relu", "x", "a"), node("LpNormalization", "a", "b"), node("Abs", "b", "c")]
     proto = model([*nodes, foreign], {"x": X})
-    message = (
-        "vknorm.onnx runs only normalization operators, and not {}; for a whole model, use "
-        "onnx.reference.ReferenceEvaluator(model, new_ops=vknorm.onnx.new_ops())"
-    )
-    with raises(NotImplementedError, message.format("Abs, Relu, org.example.LRN")):
+    # The evaluator would fail too, so it is not suggested.
+    with raises(NotImplementedError, REFUSAL + "Abs, Relu, org.example.LRN"):
         prepare(proto)
-    with raises(NotImplementedError, message.format("Relu")):
+    with raises(NotImplementedError, REFUSAL + "Relu" + HINT.format("model")):
         run_node(nodes[0], [X])
     assert not vknorm.onnx.is_compatible(proto)
+
+
+def test_the_hint_for_written_out_norms_works(device_calls):
+    proto = parsed(f"{LAYER} y = Relu(unit)")
+    with raises(NotImplementedError, REFUSAL + "Relu" + HINT.format("vknorm.onnx.fuse(model)")):
+        prepare(proto)
+    assert_close(by_evaluator(vknorm.onnx.fuse(proto), {"x": X}), by_onnxruntime(proto, {"x": X}))
+    assert len(device_calls) == 1
+
+
+@pytest.mark.parametrize(
+    "constant",
+    ["value = float[6] {1, 2, 3, 4, 5, 6}", "value_floats = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]"],
+)
+def test_a_constant_is_like_an_initializer(constant):
+    proto = parsed(f"c = Constant<{constant}>() y = LayerNormalization(x, c)", 17)
+    assert_close(run_model(proto, X), [reference.layer_norm(X, 6, np.arange(1, 7))])
+
+
+def test_what_stands_round_a_norm_must_be_of_floats():
+    with raises(NotImplementedError, "Cast node: vknorm.onnx casts only to floats"):
+        prepare(parsed("y = Cast<to = 7>(x)"))
+    with pytest.raises(ValueError, match=r"^a Constant node needs .*; got \['value_string'\]$"):
+        prepare(parsed('y = Constant<value_string = "a">()'))
+
+
+def test_fusing_leaves_the_other_nodes_at_their_opset():
+    proto = parsed(f"{LAYER} y = Softmax<axis = 2>(unit)", 11)
+    assert_close(run_model(proto, X), by_onnxruntime(proto, {"x": X}))
+
+
+def test_without_onnxscript_only_fusing_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    need = "finding a model's norms needs the onnxscript package: pip install onnxscript"
+    assert_close(run_model(SCALED, [X, WEIGHTS["six"]]), EXPECTED)
+    proto = parsed("y = Relu(x)")
+    assert not vknorm.onnx.is_compatible(proto)
+    with raises(NotImplementedError, f"{REFUSAL}Relu{HINT.format('model')} ({need})"):
+        prepare(proto)
+    with raises(ModuleNotFoundError, need):
+        vknorm.onnx.fuse(proto)
+
+
+def test_onnxscript_is_not_imported_with_the_package():
+    code = "import sys, vknorm.onnx; assert not {'onnxscript', 'onnx_ir'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_an_operator_that_changed_since_is_refused(monkeypatch):

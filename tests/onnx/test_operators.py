@@ -162,9 +162,70 @@ def test_lp_normalization_has_no_eps_and_gives_zero_for_zero(run, p, unit):
     assert_close(run(node("LpNormalization", "x", p=p), {"x": x}), [[[0, 0], unit, unit]])
 
 
-def test_lp_normalization_does_not_magnify_what_underflows(run):
+def test_lp_normalization_of_what_underflows_is_nan_or_right(run):
     (y,) = run(node("LpNormalization", "x"), {"x": np.float32([3e-25, -4e-25])})
-    assert np.abs(y).max() <= 1
+    assert (np.isnan(y) | np.isclose(y, [0.6, -0.8], 1e-5, 1e-5)).all()
+
+
+@pytest.mark.parametrize("outputs", ["y", "y,inverse"])
+@pytest.mark.parametrize(
+    ("attributes", "shape"), [({}, 16), ({"axis": 1, "epsilon": 0.25}, (3, 16))]
+)
+def test_simplified_layer_normalization_in_onnxs_own_domain(run, outputs, attributes, shape):
+    feeds = {"x": normal((1, 3, 16), mean=1), **values("scale", shape)}
+    one = node("SimplifiedLayerNormalization", "x,scale", outputs, **attributes)
+    assert_as_onnxruntime(run, one, feeds, 14)
+
+
+def test_layer_normalization_before_onnx_had_it(run):
+    feeds = {"x": X, **values("scale,bias", 6)}
+    assert_as_onnxruntime(run, node("LayerNormalization", "x,scale,bias"), feeds, 14)
+
+
+@pytest.mark.parametrize(
+    ("one", "x", "others", "message"),
+    [
+        (
+            node("BatchNormalization", "x,w,w,w,w", spatial=0),
+            (1, 3, 4, 5),
+            3,
+            "with spatial=0, scale must have shape (3, 4, 5) for X of shape (1, 3, 4, 5); got (3,)",
+        ),
+        (
+            node("BatchNormalization", "x,w,w,w,w"),
+            5,
+            5,
+            "scale must have shape (1,) for X of shape (5,); got (5,)",
+        ),
+        (
+            node("BatchNormalization", "x,w,w,w,w"),
+            (),
+            1,
+            "X must have at least 1 axis; got shape ()",
+        ),
+        (
+            node("LayerNormalization", "x,w"),
+            (2, 3, 4),
+            3,
+            "scale must broadcast to X's shape (2, 3, 4); got (3,)",
+        ),
+        (
+            node("RMSNormalization", "x,w"),
+            4,
+            (1, 4),
+            "scale must broadcast to X's shape (4,); got (1, 4)",
+        ),
+        (
+            node("SkipGroupNorm", "x,w,w,w", groups=2, activation=0),
+            (2, 3, 3, 4),
+            (2, 3),
+            "a flat skip must have shape (2, 4) for X of shape (2, 3, 3, 4); got (2, 3)",
+        ),
+    ],
+)
+def test_an_error_speaks_of_the_shapes_that_were_passed(run, one, x, others, message):
+    with raises(ValueError, f"{one.op_type} node: {message}"):
+        run(one, {"x": np.ones(x, np.float32), "w": np.ones(others, np.float32)}, 7)
 
 
 def mean_variance(x, axes, epsilon=1e-9):

@@ -10,11 +10,19 @@ from vknorm._bench.measure import Row
 
 FORMAT, VERSION = "vknorm-bench", 1
 
-HEADER = f"{'workload':<24}{'dtype':<10}{'time, us':>11}{'GB/s':>9}{'copy, us':>11}{'copies':>8}"
+NAME_WIDTH = 23
 
 
-def line(row: Row) -> str:
-    start = f"{row.workload.name:<23} {row.workload.dtype:<10}"
+def header(width: int = NAME_WIDTH) -> str:
+    times = f"{'time, us':>11}{'GB/s':>9}{'copy, us':>11}{'copies':>8}"
+    return f"{'workload':<{width}} {'dtype':<10}{times}"
+
+
+HEADER = header()
+
+
+def line(row: Row, width: int = NAME_WIDTH) -> str:
+    start = f"{row.workload.name:<{width}} {row.workload.dtype:<10}"
     if row.status != "ok":
         return f"{start}{row.status}: {row.reason}"
     times = (
@@ -33,6 +41,13 @@ def summary(rows: Sequence[Row], device: str) -> str:
         f"{device}: {mean:.2f} copies, the geometric mean of {len(timed)} of {len(rows)} rows; "
         f"worst {worst.copies:.2f} ({worst.workload.name.strip()}, {worst.workload.dtype})"
     )
+
+
+def total(rows: Sequence[Row], counts: Sequence[int]) -> str:
+    """`counts` says how often a model makes each row's call."""
+    timed = [(row, n) for row, n in zip(rows, counts, strict=True) if row.status == "ok"]
+    calls, time = sum(n for _, n in timed), sum(row.microseconds * n for row, n in timed)
+    return f"in all: {time:.1f} us for {calls} call{'s' * (calls != 1)}, without transfers"
 
 
 def stored(rows: Sequence[Row], info: vknorm.DeviceInfo, profile: str | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`vknorm bench`: time the standard workloads, or one shape, beside a copy."""
+"""`vknorm bench`: time the standard workloads, one shape or a model's norms, beside a copy."""
 
 import argparse
 import contextlib
@@ -6,13 +6,17 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import vknorm
 from vknorm._bench import report
-from vknorm._bench.measure import measure
+from vknorm._bench.measure import Row, measure, measure_case
 from vknorm._bench.workloads import FUNCTIONS, Workload, further_workloads, standard_workloads
+from vknorm._cli import models
+from vknorm._cli.flags import flag
 from vknorm._core.files import replacing
 from vknorm._core.host import DTYPES
 
@@ -20,6 +24,7 @@ _EXAMPLES = """examples:
   vknorm bench
   vknorm bench --filter sd15 --dtype float16 --json times.json
   vknorm bench --op group_norm --shape 2,320,64,64 --num-groups 32 --activation silu
+  vknorm bench --model model.onnx --dim batch_size=1 --dim sequence_length=128
 """
 
 
@@ -27,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "bench",
         help="time the operations beside a plain copy",
-        description="Check, then time, the tensors of real models or one shape of your own.",
+        description="Check, then time, standard tensors, one shape, or your own model's norms.",
         epilog=_EXAMPLES,
     )
     parser.add_argument("--device", help="an index, a kind, or part of a name")
@@ -46,9 +51,15 @@ def add_parser(subparsers: Any) -> None:
     own.add_argument("--layout", type=str.upper, choices=("NCHW", "NHWC"), help="by default NCHW")
     own.add_argument("--num-groups", type=int, metavar="G", help="for group_norm; by default 32")
     own.add_argument("--activation", metavar="NAME")
+    models.add_arguments(parser)
 
 
 def _workloads(args: argparse.Namespace) -> list[Workload]:
+    if args.model:
+        for name in ("dtype", "further", "shape", "op", "layout", "num_groups", "activation"):
+            if getattr(args, name) is not None and getattr(args, name) is not False:
+                raise ValueError(f"--model says what is timed, so it cannot go with {flag(name)}")
+        return []
     dtypes = (args.dtype,) if args.dtype else ("float32", "float16")
     if args.shape is None:
         if any(
@@ -64,9 +75,9 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
         raise ValueError(f"--filter {args.filter} matches no workload; they are {names}")
 
     if args.filter or args.further:
-        flag = "--filter" if args.filter else "--further"
+        other = "--filter" if args.filter else "--further"
         raise ValueError(
-            f"{flag} chooses among the standard workloads, so it cannot go with --shape"
+            f"{other} chooses among the standard workloads, so it cannot go with --shape"
         )
     if not re.fullmatch(r"[1-9]\d*([,x] ?[1-9]\d*)+", args.shape):
         raise ValueError(
@@ -86,15 +97,28 @@ def run(args: argparse.Namespace) -> int:
     # The file is opened first, so that a bad path does not cost a whole run.
     output = replacing(args.json) if args.json else contextlib.nullcontext()
     with output as file, vknorm.Device(args.device, profile=args.profile) as device:
-        print(f"{device.info.name} ({device.info.driver})\n{'':<8}{report.HEADER}", flush=True)
-        for number, workload in enumerate(workloads, 1):
-            progress = f"{number}/{len(workloads)}".ljust(8)
+        jobs: list[tuple[str, Callable[[], Row]]] = [
+            (workload.name, partial(measure, workload, device)) for workload in workloads
+        ]
+        if model := models.read(args, device):
+            cases = model.matching([args.filter] if args.filter else [])
+            jobs = [(case.name, partial(measure_case, case, device)) for case in cases]
+            print(model)
+        width = max(report.NAME_WIDTH, *(len(name) for name, _ in jobs))
+        print(f"{device.info.name} ({device.info.driver})")
+        print(f"{'':<8}{report.header(width)}", flush=True)
+        for number, (name, job) in enumerate(jobs, 1):
+            progress = f"{number}/{len(jobs)}".ljust(8)
             if sys.stdout.isatty():
-                print(f"{progress}{workload.name}", end="\r", flush=True)
-            rows.append(measure(workload, device))
-            print(progress + report.line(rows[-1]), flush=True)
+                print(f"{progress}{name}", end="\r", flush=True)
+            rows.append(job())
+            print(progress + report.line(rows[-1], width), flush=True)
         print(report.summary(rows, device.info.name))
+        if model:
+            print(report.total(rows, [len(model.cases[case]) for case in cases]))
         if file:
             profile = args.profile or os.environ.get("VKNORM_PROFILE") or None
-            file.write(json.dumps(report.stored(rows, device.info, profile), indent=1).encode())
+            stored = report.stored(rows, device.info, profile)
+            stored |= {"model": model.stored()} if model else {}
+            file.write(json.dumps(stored, indent=1).encode())
     return int(any(row.status == "failed" for row in rows))

@@ -11,6 +11,7 @@ from typing import Any
 
 from vknorm import Device
 from vknorm._api.internal import compile_edited, engine_of, library
+from vknorm._cli import models
 from vknorm._core.files import replacing
 from vknorm.testing import _report
 from vknorm.testing._runner import Outcome, profile_of, run_trial
@@ -23,7 +24,8 @@ def add_parser(subparsers: Any) -> None:
         "check",
         help="test every shader variant and plan on a device",
         description="Run every shader variant and plan that a device supports against the float64 "
-        "reference, with hard values and edge sizes. The exit status is 1 if a case fails.",
+        "reference, with hard values and edge sizes; or, with --model, exactly the norms of an "
+        "ONNX model. The exit status is 1 if a case fails.",
     )
     add = parser.add_argument
     add(
@@ -41,6 +43,7 @@ def add_parser(subparsers: Any) -> None:
     add("--baseline", type=Path, metavar="FILE", help="show what changed since an earlier report")
     add("-x", "--fail-fast", action="store_true", help="stop at the first failure")
     add("-v", "--verbose", action="store_true", help="name each case before it runs")
+    models.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -53,7 +56,12 @@ def run(args: argparse.Namespace) -> int:
         shaders = compile_edited(args.shaders) if args.shaders else library()
         device = stack.enter_context(Device(args.device, profile=args.profile))
         target = replace(engine_of(device).target, shaders=shaders)
-        cases, left_out = select(args.filters, args.quick, target)
+        model = models.read(args, device)
+        cases, left_out = (
+            (model.matching(args.filters), [])
+            if model
+            else select(args.filters, args.quick, target)
+        )
         if left_out:
             note = f"left out {_count(left_out)} of bfloat16, which needs `pip install ml_dtypes`"
             if not cases:
@@ -67,6 +75,8 @@ def run(args: argparse.Namespace) -> int:
         file = stack.enter_context(replacing(args.json)) if args.json else None
         info, profile = device.info, profile_of(device)
         held = f", held to the profile {profile}" if profile else ""
+        if model:
+            print(model)
         print(f"checking {_count(cases)} on {info.name} ({info.driver}){held}", flush=True)
         outcomes: list[Outcome] = []
         for case in cases:
@@ -74,17 +84,21 @@ def run(args: argparse.Namespace) -> int:
                 print(case.name, flush=True)
             elif sys.stdout.isatty():
                 print(f"{len(outcomes)}/{len(cases)}", end="\r", flush=True)
-            outcomes.append(outcome := run_trial(device, case, shaders))
+            outcome = run_trial(device, case, shaders)
+            if outcome.problem and model:  # its last line is the command that repeats it
+                outcome = replace(outcome, explanation=f"{outcome.explanation} {model.flags}")
+            outcomes.append(outcome)
             if outcome.problem:
                 print(f"FAILED {outcome.explanation}", flush=True)
                 if args.fail_fast:
                     break
         report = _report.make_report(device, shaders.digest, outcomes, left_out)
+        report |= {"model": model.stored()} if model else {}
         if file:
             file.write(json.dumps(report, indent=1).encode() + b"\n")
         summary = _summary(outcomes, len(cases), len(shaders.names))
     ran = {shader.partition(".")[0] for outcome in outcomes for shader in outcome.shaders}
-    whole = len(outcomes) == len(cases) and not args.filters
+    whole = len(outcomes) == len(cases) and not args.filters and not model
     if whole and (never := sorted(edited_shaders(target) - ran)):
         print(f"never ran {', '.join(never)}; {OWN_SHADERS}")
     if baseline:

@@ -10,7 +10,19 @@ from onnx.backend import base
 import vknorm
 from vknorm import Device
 from vknorm._api.internal import DeviceLike, resolve, select
-from vknorm.onnx._nodes import Node, Value, attributes_of, domain_of, refuse_others, to_device
+from vknorm.onnx._models import opened
+from vknorm.onnx._nodes import (
+    Node,
+    Value,
+    attributes_of,
+    domain_of,
+    key_of,
+    others,
+    refuse_others,
+    to_device,
+)
+
+_NUMBERS = ["value", "value_float", "value_floats", "value_int", "value_ints"]
 
 
 def _selector(device: DeviceLike) -> DeviceLike:
@@ -18,12 +30,39 @@ def _selector(device: DeviceLike) -> DeviceLike:
     return None if device == "CPU" else device
 
 
+def _constants(graph: onnx.GraphProto) -> dict[str, Any]:
+    """The initializers, and what the Constant nodes hold: tensors, numbers or lists of them."""
+    found: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if key_of(node) == ("", "Constant"):
+            kinds = [item.name for item in node.attribute]
+            if len(node.output) != 1 or len(kinds) != 1 or kinds[0] not in _NUMBERS:
+                raise ValueError(
+                    f"a Constant node needs one output and one of {_NUMBERS}; got {kinds}"
+                )
+            found[node.output[0]] = attributes_of(node)[kinds[0]]
+    return found
+
+
+def _data(name: str, constant: Any) -> Any:
+    if not isinstance(constant, onnx.TensorProto):
+        return np.array(constant, np.float32)
+    try:
+        return onnx.numpy_helper.to_array(constant, base_dir="")
+    except onnx.checker.ValidationError:
+        raise ValueError(
+            f"the data of {name!r} is in another file; open the model with onnx.load, to read it"
+        ) from None
+
+
 def _checked_nodes(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> list[Node]:
     """`onnx.checker` cannot do this: it rejects opset 18's GroupNormalization as deprecated."""
     refuse_others(graph.node)
-    known = {"", *(i.name for i in graph.input), *(i.name for i in graph.initializer)}
+    known = {"", *(i.name for i in graph.input), *_constants(graph)}
     nodes = []
     for proto in graph.node:
+        if key_of(proto) == ("", "Constant"):
+            continue
         if (domain := domain_of(proto)) not in opsets:
             raise ValueError(f"the model imports no opset for {proto.op_type}'s domain {domain!r}")
         nodes.append(node := Node(proto, opsets[domain], attributes_of(proto)))
@@ -40,12 +79,22 @@ def _checked_nodes(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> list[No
     return nodes
 
 
-def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+def _graph_and_opsets(model: onnx.ModelProto) -> tuple[onnx.GraphProto, dict[str, int]]:
+    """Fuse the model if it needs that. Its opset stays, so that no other node changes."""
     if not isinstance(model, onnx.ModelProto):
         raise TypeError(
             f"model must be an onnx.ModelProto, as from onnx.load; got {type(model).__name__}"
         )
-    return {domain_of(opset): opset.version for opset in model.opset_import}
+    if others(model.graph.node):
+        try:
+            found = opened(model)
+        except ModuleNotFoundError as error:
+            refuse_others(model.graph.node, f" ({error})")
+        else:
+            from vknorm.onnx._fusion import serialized
+
+            model = serialized(found)
+    return model.graph, {domain_of(opset): opset.version for opset in model.opset_import}
 
 
 class BackendRep(base.BackendRep):
@@ -59,9 +108,9 @@ class BackendRep(base.BackendRep):
         self._result: Callable[..., tuple[Any, ...]] = base.namedtupledict("Outputs", self._outputs)
         self._last_reader = {name: node for node in self._nodes for name in node.inputs}
         self._initializers = {
-            i.name: to_device(i.name, onnx.numpy_helper.to_array(i), None, self._device)
-            for i in graph.initializer
-            if i.name in self._last_reader or i.name in self._outputs
+            name: to_device(name, _data(name, constant), None, self._device)
+            for name, constant in _constants(graph).items()
+            if name in self._last_reader or name in self._outputs
         }
         defaults = {i.name for i in graph.initializer}
         self._required = [name for name in self._inputs if name not in defaults]
@@ -130,7 +179,7 @@ class Backend(base.Backend):
     def prepare(
         cls, model: onnx.ModelProto, device: DeviceLike = None, **kwargs: Any
     ) -> BackendRep:
-        """Check a model and put its initializers on the device, to run it many times.
+        """Fuse and check a model, and put its constants on the device, to run it many times.
 
         Raises
         ------
@@ -146,8 +195,7 @@ class Backend(base.Backend):
         >>> vknorm.onnx.prepare(model).run({"x": [3, 4]})["y"].round(3)
         array([0.6, 0.8], dtype=float32)
         """
-        opsets = _opsets(model)
-        return BackendRep(model.graph, opsets, device)
+        return BackendRep(*_graph_and_opsets(model), device)
 
     @classmethod
     def run_model(
@@ -196,9 +244,8 @@ class Backend(base.Backend):
         cls, model: onnx.ModelProto, device: DeviceLike = None, **kwargs: Any
     ) -> bool:
         """Return whether the device exists and `prepare` would accept the graph."""
-        opsets = _opsets(model)
         try:
-            _checked_nodes(model.graph, opsets)
+            _checked_nodes(*_graph_and_opsets(model))
         except (NotImplementedError, ValueError):
             return False
         return cls.supports_device(device)

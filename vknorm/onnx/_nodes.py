@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 import vknorm
 from vknorm._core.host import DTYPES, host_array, stored_dtype
-from vknorm.onnx._operators import OPERATORS, Context
+from vknorm.onnx._operators import GLUE, OPERATORS, Context
+
+# The domain of the nodes that fusing makes, until the model's opset is raised to theirs
+FUSED, FUSED_OPSET = "vknorm.fused", 23
+
+_FLOATS = [getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE")]
 
 
 class Value(NamedTuple):
@@ -37,15 +42,27 @@ def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if proto.domain == "ai.onnx" else proto.domain
 
 
-def refuse_others(nodes: Iterable[onnx.NodeProto]) -> None:
-    """Name every operator among `nodes` that vknorm does not have."""
-    others = {(domain_of(node), node.op_type) for node in nodes} - OPERATORS.keys()
-    if others:
-        names = ", ".join(sorted(".".join(filter(None, key)) for key in others))
-        raise NotImplementedError(
-            f"vknorm.onnx runs only normalization operators, and not {names}; for a whole model, "
-            "use onnx.reference.ReferenceEvaluator(model, new_ops=vknorm.onnx.new_ops())"
+def key_of(node: onnx.NodeProto) -> tuple[str, str]:
+    return "" if node.domain == FUSED else domain_of(node), node.op_type
+
+
+def others(nodes: Iterable[onnx.NodeProto]) -> set[tuple[str, str]]:
+    """The operators among `nodes` that the backend does not have."""
+    return {key_of(node) for node in nodes} - {*OPERATORS, *GLUE, ("", "Constant")}
+
+
+def refuse_others(nodes: Sequence[onnx.NodeProto], note: str = "") -> None:
+    if not (keys := others(nodes)):
+        return
+    names = ", ".join(sorted(".".join(filter(None, key)) for key in keys))
+    message = f"vknorm.onnx runs only normalization operators, and not {names}"
+    if all(onnx.defs.has(name, domain) for domain, name in keys):  # else the evaluator fails too
+        model = "vknorm.onnx.fuse(model)" if any(n.domain == FUSED for n in nodes) else "model"
+        message += (
+            f"; for a whole model, use onnx.reference.ReferenceEvaluator({model}, "
+            "new_ops=vknorm.onnx.new_ops())"
         )
+    raise NotImplementedError(message + note)
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
@@ -56,11 +73,15 @@ class Node:
     def __init__(self, proto: onnx.NodeProto, opset: int, attributes: Mapping[str, Any]) -> None:
         self.inputs, self.outputs = list(proto.input), list(proto.output)
         self.label = f"{proto.op_type} node" + (f" {proto.name!r}" if proto.name else "")
-        self._operator = OPERATORS[domain_of(proto), proto.op_type]
+        self._operator = (OPERATORS | GLUE)[key_of(proto)]
         self._attributes = attributes
-        self._context = Context(opset, frozenset(i for i, name in enumerate(self.outputs) if name))
+        self._context = opset, frozenset(i for i, name in enumerate(self.outputs) if name)
+        # Nodes of one kind do the same with the same inputs.
+        self.kind = key_of(proto), repr(attributes), self._context
         self._check_version(proto.op_type, opset, domain_of(proto))
         self._check_signature()
+        if attributes.get("to", _FLOATS[0]) not in _FLOATS:
+            raise NotImplementedError(f"{self.label}: vknorm.onnx casts only to floats")
 
     def _check_version(self, name: str, opset: int, domain: str) -> None:
         try:
@@ -93,17 +114,18 @@ class Node:
             if parameter.default is parameter.empty and name not in self._attributes:
                 raise ValueError(f"{self.label} lacks the attribute {name!r}")
 
-    def run(self, inputs: Sequence[Value | None]) -> dict[str, Value]:
+    def run(self, inputs: Sequence[Value | None], ops: Any = vknorm) -> dict[str, Value]:
         """Queue the node's work, and return the outputs that it names."""
         arrays = (value and value.array for value in inputs)
         try:
-            results = self._operator.run(self._context, *arrays, **self._attributes)
+            results = self._operator.run(Context(*self._context, ops), *arrays, **self._attributes)
         except ValueError as error:
             raise ValueError(f"{self.label}: {error}") from None
         outputs = {}
         for name, array, source in zip(self.outputs, results, self._operator.types, strict=False):
             if name and array is not None:
                 like = None if source is None else inputs[source]
-                stash = onnx.helper.tensor_dtype_to_np_dtype(self._attributes.get("stash_type", 1))
-                outputs[name] = to_device(name, array, like.dtype if like else stash, array.device)
+                code = self._attributes.get("to") or self._attributes.get("stash_type", 1)
+                dtype = like.dtype if like else onnx.helper.tensor_dtype_to_np_dtype(code)
+                outputs[name] = to_device(name, array, dtype, array.device)
         return outputs

@@ -24,10 +24,14 @@ Outputs = Sequence[Array | None]
 
 @dataclass(frozen=True)
 class Context:
-    """The opset of a node's domain, and the positions of the outputs that the node names."""
+    """The opset of a node's domain, and the positions of the outputs that the node names.
+
+    `ops` has the operations: it is `vknorm`, or something that notes the calls on their way there.
+    """
 
     opset: int
     wanted: frozenset[int]
+    ops: Any
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,11 @@ class Operator:
     """`newest` is the last opset that is known to have changed it.
 
     `types` has, for each output, the position of the input whose type it takes, or None for
-    statistics, which have the `stash_type`.
+    the type that an attribute names, as `stash_type` does for statistics.
     """
 
     run: Callable[..., Outputs]
-    newest: int
+    newest: float
     types: tuple[int | None, ...]
 
 
@@ -68,7 +72,7 @@ def _group(
     stash_type: int = 1,
 ) -> Outputs:
     if context.opset >= 21:
-        return [vknorm.group_norm(x, num_groups, scale, bias, epsilon)]
+        return [context.ops.group_norm(x, num_groups, scale, bias, epsilon)]
     groups = check.integer("num_groups", num_groups, least=1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise ValueError(f"num_groups must divide axis 1 of X's shape {x.shape}; got {groups}")
@@ -79,7 +83,9 @@ def _group(
                 f"{(groups,)}; got {value.shape}"
             )
     grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
-    return [vknorm.instance_norm(grouped, weight=scale, bias=bias, eps=epsilon).reshape(x.shape)]
+    return [
+        context.ops.instance_norm(grouped, weight=scale, bias=bias, eps=epsilon).reshape(x.shape)
+    ]
 
 
 @_operator("InstanceNormalization", 22)
@@ -92,20 +98,27 @@ def _instance(
     epsilon: float = 1e-5,
     consumed_inputs: Any = None,
 ) -> Outputs:
-    return [vknorm.instance_norm(x, weight=scale, bias=bias, eps=epsilon)]
+    return [context.ops.instance_norm(x, weight=scale, bias=bias, eps=epsilon)]
 
 
-def _aligned(value: Array | None, x: Array) -> Array | None:
+def _aligned(name: str, value: Array | None, x: Array) -> Array | None:
     """Give a value x's rank, so that it broadcasts as in ONNX."""
-    return None if value is None else value[(None,) * (x.ndim - value.ndim)]
+    if value is None:
+        return None
+    pairs = zip(value.shape[::-1], x.shape[::-1], strict=False)
+    if value.ndim > x.ndim or any(n not in (1, m) for n, m in pairs):
+        raise ValueError(f"{name} must broadcast to X's shape {x.shape}; got {value.shape}")
+    return value[(None,) * (x.ndim - value.ndim)]
 
 
-def _row_statistics(x: Array, rank: int, eps: float, centred: bool = True) -> tuple[Array, Array]:
+def _row_statistics(
+    context: Context, x: Array, rank: int, eps: float, centred: bool = True
+) -> tuple[Array, Array]:
     """The mean and the inverse deviation over the last `rank` axes, which keep a length of 1.
 
     For RMS norm, which is not `centred`, they are 0 and the inverse root mean square.
     """
-    mean, var = vknorm.moments(x, tuple(range(-rank, 0)), keepdims=True)
+    mean, var = context.ops.moments(x, tuple(range(-rank, 0)), keepdims=True)
     if not centred:
         mean, var = vknorm.zeros(mean.shape, device=x.device), var + mean**2
     return mean, 1 / (var + eps) ** 0.5
@@ -123,11 +136,14 @@ def _layer(
     stash_type: int = 1,
 ) -> Outputs:
     shape = x.shape[check.axis("axis", axis, x.shape) :]
-    y = vknorm.layer_norm(x, shape, _aligned(scale, x), _aligned(bias, x), epsilon)
-    return [y, *_row_statistics(x, len(shape), epsilon)] if context.wanted - {0} else [y]
+    y = context.ops.layer_norm(
+        x, shape, _aligned("scale", scale, x), _aligned("bias", bias, x), epsilon
+    )
+    return [y, *_row_statistics(context, x, len(shape), epsilon)] if context.wanted - {0} else [y]
 
 
 @_operator("RMSNormalization", 23, (1,))
+@_operator("SimplifiedLayerNormalization", 1, (1, None))  # onnxruntime's, in ONNX's domain
 def _rms(
     context: Context,
     x: Array,
@@ -139,7 +155,10 @@ def _rms(
 ) -> Outputs:
     shape = x.shape[check.axis("axis", axis, x.shape) :]
     y = vknorm.empty(x.shape, scale.dtype, x.device)
-    return [vknorm.rms_norm(x, shape, _aligned(scale, x), epsilon, out=y)]
+    context.ops.rms_norm(x, shape, _aligned("scale", scale, x), epsilon, out=y)
+    if 1 not in context.wanted:
+        return [y]
+    return [y, _row_statistics(context, x, len(shape), epsilon, centred=False)[1]]
 
 
 @_operator("BatchNormalization", 15, (0, 3, 4, 3, 4))
@@ -166,14 +185,22 @@ def _batch(
     if extra and not training:
         raise ValueError("outputs other than Y exist only in training mode")
     shape = x.shape
+    if not shape:
+        raise ValueError("X must have at least 1 axis; got shape ()")
     if x.ndim == 1 or not spatial:
+        for name, value in ("scale", scale), ("bias", bias), ("mean", mean), ("var", var):
+            if value.size != math.prod(shape[1:]):
+                raise ValueError(
+                    f"{'' if spatial else 'with spatial=0, '}{name} must have shape "
+                    f"{shape[1:] or (1,)} for X of shape {shape}; got {value.shape}"
+                )
         x = x.reshape(len(x), math.prod(shape[1:]))
         scale, bias, mean, var = (a.reshape(a.size) for a in (scale, bias, mean, var))
     if not training:
-        return [vknorm.batch_norm(x, mean, var, scale, bias, eps=epsilon).reshape(shape)]
+        return [context.ops.batch_norm(x, mean, var, scale, bias, eps=epsilon).reshape(shape)]
 
-    current = vknorm.moments(x, (0, *range(2, x.ndim)))
-    y = vknorm.batch_norm(x, current[0], current[1], scale, bias, eps=epsilon)
+    current = context.ops.moments(x, (0, *range(2, x.ndim)))
+    y = context.ops.batch_norm(x, current[0], current[1], scale, bias, eps=epsilon)
     if not mean.shape == var.shape == current[0].shape:
         raise ValueError(
             f"the mean and the variance must have shape {current[0].shape} for X of shape {shape}; "
@@ -199,13 +226,13 @@ def _lrn(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Outputs:
-    return [vknorm.local_response_norm(x, size, alpha, beta, bias, window="onnx")]
+    return [context.ops.local_response_norm(x, size, alpha, beta, bias, window="onnx")]
 
 
 @_operator("LpNormalization", 22)
 def _lp(context: Context, x: Array, *, axis: int = -1, p: int = 2) -> Outputs:
     # ONNX has no eps, and gives 0 for a zero vector.
-    return [vknorm.normalize(x, p, axis, TINY)]
+    return [context.ops.normalize(x, p, axis, TINY)]
 
 
 def _softmax_by(function: Callable[..., Array]) -> Callable[..., Outputs]:
@@ -240,10 +267,10 @@ def _mean_variance(
 
     # Epsilon is outside the root: (x - mean) / deviation * (deviation / (deviation + epsilon)).
     # The second factor is exactly 0 for constant data, however its mean was rounded.
-    mean, var = vknorm.moments(channels, (0, 2))
+    mean, var = context.ops.moments(channels, (0, 2))
     deviation = var**0.5
     factor = deviation / (deviation + epsilon)
-    y = vknorm.batch_norm(channels, mean, var, factor, eps=TINY)
+    y = context.ops.batch_norm(channels, mean, var, factor, eps=TINY)
     return [y.reshape(moved.shape).transpose(np.argsort(order).tolist())]
 
 
@@ -260,7 +287,7 @@ def _fused_group(
     channels_last: int = 1,
 ) -> Outputs:
     options = _group_options(activation, channels_last)
-    return [vknorm.group_norm(x, groups, gamma, beta, epsilon, **options)]
+    return [context.ops.group_norm(x, groups, gamma, beta, epsilon, **options)]
 
 
 def _group_options(activation: int, channels_last: int) -> dict[str, Any]:
@@ -287,12 +314,17 @@ def _skip_group(
     channels_last: int = 1,
 ) -> Outputs:
     if skip.ndim == 2:  # (N, C)
+        each = (*x.shape[:1], *x.shape[-1 if channels_last else 1 :][:1])
+        if any(n not in (1, m) for n, m in zip(skip.shape, each, strict=False)):
+            raise ValueError(
+                f"a flat skip must have shape {each} for X of shape {x.shape}; got {skip.shape}"
+            )
         pixels = (None,) * (x.ndim - 2)
         skip = skip[(slice(None), *pixels)] if channels_last else skip[(..., *pixels)]
     total = vknorm.empty(x.shape, x.dtype, x.device) if 1 in context.wanted else None
     options = _group_options(activation, channels_last)
     options |= {"residual": skip, "pre_bias": bias, "sum_out": total}
-    return [vknorm.group_norm(x, groups, gamma, beta, epsilon, **options), total]
+    return [context.ops.group_norm(x, groups, gamma, beta, epsilon, **options), total]
 
 
 def _skip_rows(
@@ -307,11 +339,11 @@ def _skip_rows(
     if measured or 3 in context.wanted:
         # Statistics come from the sum before it is rounded to 16 bits.
         total = vknorm.empty(x.shape, np.float32 if measured else x.dtype, x.device)
-    norm: Callable[..., Array] = vknorm.layer_norm if centred else vknorm.rms_norm
+    norm: Callable[..., Array] = context.ops.layer_norm if centred else context.ops.rms_norm
     y = norm(x, x.shape[-1:], **weights, eps=eps, residual=skip, pre_bias=added, sum_out=total)
     if total is None or not measured:
         return [y, None, None, total]
-    return [y, *_row_statistics(total, 1, eps, centred), total]
+    return [y, *_row_statistics(context, total, 1, eps, centred), total]
 
 
 @_operator("SkipLayerNormalization", 1, (0, None, None, 0), MICROSOFT)
@@ -339,3 +371,22 @@ def _skip_rms(
     epsilon: float = 1e-12,
 ) -> Outputs:
     return _skip_rows(context, x, skip, bias, epsilon, weight=gamma)
+
+
+def _same(
+    context: Context, x: Array, *, to: int = 0, saturate: int = 1, round_mode: bytes = b""
+) -> Outputs:
+    """The node converts each result to its type. The last two attributes are for 8-bit floats."""
+    return [x]
+
+
+def _transpose(context: Context, x: Array, *, perm: Sequence[int] | None = None) -> Outputs:
+    return [x.transpose(list(range(x.ndim))[::-1] if perm is None else perm)]
+
+
+# What stands round a fused norm. Only the backend has these, and new opsets only add types to them.
+GLUE = {
+    ("", "Identity"): Operator(_same, math.inf, (0,)),
+    ("", "Cast"): Operator(_same, math.inf, (None,)),
+    ("", "Transpose"): Operator(_transpose, math.inf, (0,)),
+}

@@ -1,0 +1,135 @@
+"""Finding a whole model's norms. This needs onnxscript, which is imported only when it is used."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from vknorm.onnx._nodes import FUSED
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+Model = onnx.ModelProto | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A model's norms, by the names of their nodes. Printing it gives a line to each.
+
+    Attributes
+    ----------
+    swapped : dict of str to str
+        The operator of each norm that runs on Vulkan once the model is fused.
+    skipped : dict of str to str
+        For each other norm, why it does not.
+    """
+
+    swapped: dict[str, str]
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        lines = [f"{len(self.swapped)} swapped, {len(self.skipped)} skipped"]
+        for verb, entries in ("swapped", self.swapped), ("skipped", self.skipped):
+            lines += [f"{verb} {name}: {text}" for name, text in entries.items()]
+        return "\n".join(lines)
+
+
+def opened(model: Model) -> "ir.Model":
+    """Fuse a model or a file, whose external data is read only where it is needed."""
+    if not find_spec("onnxscript"):
+        raise ModuleNotFoundError(
+            "finding a model's norms needs the onnxscript package: pip install onnxscript",
+            name="onnxscript",
+        )
+    from vknorm.onnx._fusion import fused
+
+    if isinstance(model, onnx.ModelProto):
+        return fused(model)
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"model must be an onnx.ModelProto or a path; got {type(model).__name__}")
+    path = Path(model)
+    try:
+        proto = onnx.load(path, "protobuf", load_external_data=False)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not (proto.ir_version and proto.graph.output):
+        raise ValueError(f"{path} is not an ONNX model")
+    return fused(proto, path.absolute().parent)
+
+
+def fuse(model: Model) -> onnx.ModelProto:
+    """Return a copy of a model in which the written-out norms are standard nodes.
+
+    The opset is raised only as far as they need: to 17 for layer norm, 21 for group norm and 23
+    for RMS norm. Local functions are inlined.
+
+    Parameters
+    ----------
+    model : onnx.ModelProto or path
+        A file's external data is loaded into the copy.
+
+    Raises
+    ------
+    ValueError
+        If the file is no model, or ONNX's converter cannot raise the opset.
+
+    Examples
+    --------
+    >>> import onnx.parser, vknorm.onnx
+    >>> model = onnx.parser.parse_model('''
+    ...     <ir_version: 8, opset_import: ["" : 14]>
+    ...     rms (float[N, 4] x, float[4] w) => (float[N, 4] y) <float eps = {1e-6}> {
+    ...         squares = Mul(x, x)  mean = ReduceMean<axes = [-1]>(squares)
+    ...         sum = Add(mean, eps)  root = Sqrt(sum)  unit = Div(x, root)  y = Mul(unit, w) }''')
+    >>> [node.op_type for node in vknorm.onnx.fuse(model).graph.node]
+    ['RMSNormalization']
+    """
+    found = opened(model)
+    from vknorm.onnx._fusion import serialized, standard
+
+    proto = serialized(standard(found))
+    if not isinstance(model, onnx.ModelProto):
+        try:
+            onnx.load_external_data_for_model(proto, str(Path(model).parent))
+        except onnx.checker.ValidationError as error:
+            raise ValueError(f"{model}: {error}") from None
+    return proto
+
+
+def report(model: Model) -> Report:
+    """List the norms that would run on Vulkan after `fuse`, and why the others would not.
+
+    Parameters
+    ----------
+    model : onnx.ModelProto or path
+
+    Examples
+    --------
+    >>> import onnx.parser, vknorm.onnx
+    >>> model = onnx.parser.parse_model('''
+    ...     <ir_version: 10, opset_import: ["" : 22]>
+    ...     unit (float[2] x) => (float[2] y) { y = LpNormalization(x) }''')
+    >>> print(vknorm.onnx.report(model))
+    1 swapped, 0 skipped
+    swapped y: LpNormalization
+    """
+    found, result = opened(model), Report({}, {})
+    from vknorm.onnx._fusion import standard
+    from vknorm.onnx._listing import norms
+
+    listed = [(name, node.op_type, node.domain, run) for name, (node, run) in norms(found).items()]
+    try:
+        standard(found)
+    except ValueError as error:
+        listed = [(*n[:3], str(error) if n[2] == FUSED else n[3]) for n in listed]
+    for name, op_type, _, runnable in listed:
+        if isinstance(runnable, str):
+            result.skipped[name] = runnable
+        else:
+            result.swapped[name] = op_type
+    return result
