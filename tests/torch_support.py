@@ -1,6 +1,9 @@
 """What the tests of vknorm.torch share."""
 
 import copy
+import importlib.util
+import sys
+from unittest import mock
 
 import torch
 from torch import nn
@@ -19,6 +22,51 @@ def randomized(model):
 
 def sample(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 2 + 1
+
+
+def import_timm():
+    """Import timm, if need be without torchvision, which only its data loaders and tools use.
+
+    torchvision's wheels on PyPI do not load beside a CPU build of PyTorch.
+    """
+    if "timm" in sys.modules or importlib.util.find_spec("torchvision"):
+        return importlib.import_module("timm")
+    absent = mock.MagicMock(FrozenBatchNorm2d=type("FrozenBatchNorm2d", (nn.Module,), {}))
+    parts = ["datasets", "ops", "ops.misc", "transforms", "transforms.functional"]
+    names = ["torchvision", *(f"torchvision.{part}" for part in parts)]
+    sys.modules.update(dict.fromkeys(names, absent))
+    try:
+        return importlib.import_module("timm")
+    finally:
+        for name in names:
+            del sys.modules[name]
+
+
+def layouts(x):
+    """A tensor of four axes, and others of its shape in every other kind of memory order."""
+    last = x.contiguous(memory_format=torch.channels_last)
+    gaps = torch.cat([x, x], -1)[..., ::2], torch.cat([last, last], 1)[:, ::2]
+    return [x, last, x.mT.contiguous().mT, *gaps, x[:1].expand(x.shape)]
+
+
+def rms(x, eps, dim=-1):
+    return x * torch.rsqrt(x.pow(2).mean(dim, keepdim=True) + eps)
+
+
+class Formula(nn.Module):
+    """A module of six features that computes `formula(module, x)`."""
+
+    def __init__(self, formula):
+        super().__init__()
+        self.formula, self.eps = formula, 0.1
+        self.weight, self.bias = nn.Parameter(torch.ones(6)), nn.Parameter(torch.zeros(6))
+        self.mean, self.var = nn.Buffer(torch.zeros(6)), nn.Buffer(torch.ones(6))
+
+    def forward(self, x):
+        return self._forward(x)
+
+    def _forward(self, x):  # a name that vknorm must leave to it
+        return self.formula(self, x)
 
 
 def network():

@@ -16,6 +16,10 @@ from torch_support import assert_close, exact, network, randomized, sample
 import vknorm.torch
 from vknorm.torch import Report, convert, report, revert
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:`torch.jit.*is deprecated", "ignore::torch.jit.TracerWarning"
+)
+
 X = sample(2, 4, 5, 6)
 
 
@@ -124,33 +128,35 @@ def test_a_subclass_without_its_own_forward_is_swapped_and_stays_one(cls, device
     assert report(norm) == Report({"": cls.__name__}, {})
 
 
+@pytest.mark.parametrize("cls", [BatchNormAct2d, InheritsAnActivation, OwnInstanceNorm])
+def test_a_subclass_that_adds_to_pytorchs_forward_is_swapped(cls, device_calls):
+    norm = randomized(cls(4))
+    expected = norm(X)
+    assert_close(convert(norm)(X), expected)
+    assert len(device_calls) == 1 and type(revert(norm)) is cls
+
+
 def test_what_is_left_alone_is_reported_with_its_reason(device_calls):
     patched, parametrized = nn.LayerNorm(6), nn.LayerNorm(6)
     patched.forward = torch.neg
     parametrize.register_parametrization(parametrized, "weight", nn.Softplus())
     others = {
-        "act": BatchNormAct2d(4),
-        "inherited": InheritsAnActivation(4),
-        "instance": OwnInstanceNorm(4),
         "patched": patched,
         "parametrized": parametrized,
         "lazy": nn.LazyBatchNorm2d(),
-        "llama": LlamaRMSNorm(),
+        "scripted": torch.jit.script(nn.Sequential(nn.LayerNorm(6))),
     }
     classes = [type(module) for module in others.values()]
     model = convert(nn.ModuleDict({"norm": nn.GroupNorm(2, 4), "relu": nn.ReLU(), **others})).eval()
     assert [type(module) for module in others.values()] == classes
     assert str(report(model)).splitlines() == [
-        "1 swapped, 7 skipped",
+        "1 swapped, 4 skipped",
         "swapped norm: GroupNorm",
-        "skipped act: BatchNormAct2d has its own forward",
-        "skipped inherited: InheritsAnActivation has its own forward",
-        "skipped instance: OwnInstanceNorm has its own _apply_instance_norm",
-        "skipped patched: LayerNorm has its own forward",
+        "skipped patched: LayerNorm has a method that was replaced on the instance",
         "skipped parametrized: ParametrizedLayerNorm has a parametrization; remove it, then "
         "convert the model",
         "skipped lazy: LazyBatchNorm2d is lazy; run the model once, then convert it",
-        "skipped llama: LlamaRMSNorm derives from none of the norms that vknorm replaces",
+        "skipped scripted: Sequential is TorchScript; convert the model that it was made from",
     ]
     for module in others.values():
         module(X)
@@ -158,6 +164,48 @@ def test_what_is_left_alone_is_reported_with_its_reason(device_calls):
 
     parametrize.remove_parametrizations(parametrized, "weight")
     assert list(report(convert(model)).swapped) == ["norm", "parametrized", "lazy"]
+
+
+def test_a_model_that_is_a_graph_already_is_listed():
+    model = network()
+    graphs = torch.jit.trace(model, X), torch.export.export(model, (X,)).module()
+    for graph in graphs:
+        with pytest.warns(UserWarning, match="^vknorm swapped no norm; .* left 1 alone$"):
+            convert(graph)
+        assert report(graph).skipped[""].endswith("; convert the model that it was made from")
+
+
+def test_tracing_a_converted_model(device_calls):
+    model = convert(network().append(LlamaRMSNorm()).eval())
+    graph = torch.fx.symbolic_trace(model)
+    assert torch.equal(graph(X), model(X)) and len(device_calls) == 14
+    assert len(report(graph).swapped) == 7
+    assert torch.equal(torch.fx.symbolic_trace(model[4])(X), model[4](X))
+    assert torch.equal(torch.jit.trace(model, X)(-X), model(-X))
+    for norm in model[0], model[3], model[6]:
+        with pytest.raises(
+            RuntimeError, match=r"in a Sequential, or convert the model afterwards$"
+        ):
+            torch.fx.symbolic_trace(norm)
+
+
+@pytest.mark.parametrize("cls", [nn.BatchNorm2d, BatchNormAct2d])
+def test_scripting_a_converted_model_says_what_to_do(cls):
+    message = (
+        f"TorchScript cannot hold vknorm.{cls.__name__}; script the model without converting it, "
+        "or after vknorm.torch.revert(model), or use torch.compile"
+    )
+    with raises(RuntimeError, message):
+        torch.jit.script(convert(nn.Sequential(cls(4))))
+
+
+def test_fuse_modules_folds_a_converted_batch_norm():
+    model = convert(randomized(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU())))
+    for names in ["0", "1"], ["0", "1", "2"], ["1", "2"]:
+        fused = torch.ao.quantization.fuse_modules(model, names)
+        assert not report(fused).swapped
+        assert_close(fused(X), model(X))
+    assert report(model).swapped == {"1": "BatchNorm2d"}
 
 
 def test_report_changes_nothing():

@@ -4,8 +4,9 @@ import inspect
 
 import pytest
 import torch
+from support import raises
 from torch import nn
-from torch_support import assert_close, exact, network, randomized, sample
+from torch_support import Formula, assert_close, exact, network, randomized, rms, sample
 
 import vknorm
 from vknorm._ops.declaration import OPERATIONS
@@ -34,10 +35,7 @@ CALLS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    yield
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -56,6 +54,28 @@ def test_an_operator_is_accurate_and_traces_as_it_runs(name, x, arguments):
     if x.dim() == 4:
         for view in x.contiguous(memory_format=torch.channels_last), x.mT.contiguous().mT:
             torch.library.opcheck(operator, (view,), arguments, test_utils="test_faketensor")
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("leaky_relu(0.2)", ("leaky_relu", 0.2)),
+        ("clip(-0.5, 1e0)", ("clip", -0.5, 1)),
+        ("clip(0,inf)", ("clip", 0, float("inf"))),
+    ],
+)
+def test_an_activation_with_numbers(text, meaning):
+    y = torch.ops.vknorm.group_norm(X, 2, activation=text)
+    assert_accurate(y, "group_norm", X, num_groups=2, activation=meaning)
+    y = torch.ops.vknorm.rms_norm(X, [6], gate=-X, gate_activation=text)
+    assert_accurate(y, "rms_norm", X, normalized_shape=6, gate=-X, gate_activation=meaning)
+
+
+@pytest.mark.parametrize("text", ["leaky_relu", "clip(1)", "clip(a, b)"])
+def test_an_activation_without_its_numbers(text):
+    form = "activation must have its numbers, as in 'leaky_relu(0.1)' or 'clip(0, 6)'"
+    with raises(ValueError, f"{form}; got {text!r}"):
+        torch.ops.vknorm.group_norm(X, 2, activation=text)
 
 
 def traced_operators(graph):
@@ -82,7 +102,7 @@ def test_compile_makes_one_graph_for_any_batch():
 
 @torch.no_grad()
 def test_the_default_compiler_keeps_weights_on_the_device_and_sees_them_change(transfers):
-    model = convert(network())
+    model = convert(network().append(Formula(lambda m, x: rms(x, m.eps) * m.weight)).eval())
     compiled = torch.compile(model, fullgraph=True)
     for x in X, X.contiguous(memory_format=torch.channels_last):
         assert_close(compiled(x), exact(model, x))

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from resnet import resnet18
+from torch_support import import_timm
 
 from vknorm.torch import convert, report, revert
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "wav2vec2.py"
 TRANSCRIPT = "THE CHILDREN ARE PLAYING IN THE GARDEN"
-# What timm's own ResNet gives for the photograph: bow tie, suit, military uniform, cornet, oboe.
+# For the photograph: bow tie, suit, military uniform, cornet, oboe.
 TOP_FIVE = [457, 834, 652, 513, 683]
 
 
-def assert_all_ran(model, count, device_calls):
+def assert_all_ran(model, count, device_calls, calls=None):
     found = report(model)
-    assert (len(found.swapped), found.skipped, len(device_calls)) == (count, {}, count)
+    assert (len(found.swapped), found.skipped, len(device_calls)) == (count, {}, calls or count)
 
 
 @pytest.fixture(scope="module")
@@ -80,34 +80,154 @@ def photograph():
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 @torch.no_grad()
-def test_resnet18_gives_the_same_top_five(layout, device_calls):
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
-    model = resnet18().eval().to(memory_format=layout)
-    x = photograph().clone(memory_format=layout)
-    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-    (expected,), (logits,) = model(x), convert(model)(x)
-    assert_all_ran(model, 20, device_calls)
-    assert logits.topk(5).indices.tolist() == expected.topk(5).indices.tolist() == TOP_FIVE
-    torch.testing.assert_close(logits, expected, rtol=0, atol=1e-4)
+def test_resnet18_gives_the_same_top_five(device_calls):
+    model = import_timm().create_model("resnet18.a1_in1k", pretrained=True).eval()
+    for layout in torch.contiguous_format, torch.channels_last:
+        x = photograph().clone(memory_format=layout)
+        device_calls.clear()
+        (expected,), (logits,) = revert(model).to(memory_format=layout)(x), convert(model)(x)
+        assert_all_ran(model, 20, device_calls)
+        assert logits.topk(5).indices.tolist() == expected.topk(5).indices.tolist() == TOP_FIVE
+        torch.testing.assert_close(logits, expected, rtol=0, atol=1e-4)
 
 
+def greedy(model, tokenizer, prompt, count):
+    options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    found = model.generate(
+        **tokenizer(prompt, return_tensors="pt"), max_new_tokens=count, **options
+    )
+    return tokenizer.decode(found.sequences[0], skip_special_tokens=True), torch.cat(found.logits)
+
+
+@pytest.mark.models
+def test_smollm2_gives_the_same_text(device_calls):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name, prompt = "HuggingFaceTB/SmolLM2-135M", "The capital of France is"
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(name),
+        AutoTokenizer.from_pretrained(name),
+    )
+    for dtype in torch.bfloat16, torch.float32:
+        device_calls.clear()
+        expected, expected_logits = greedy(revert(model).to(dtype), tokenizer, prompt, 8)
+        text, logits = greedy(convert(model), tokenizer, prompt, 8)
+        assert_all_ran(model, 61, device_calls, 8 * 61)
+        assert text == expected == "?"
+    torch.testing.assert_close(logits, expected_logits, rtol=0, atol=1e-3)
+
+
+@pytest.mark.models
+def test_flan_t5_gives_the_same_translation(device_calls):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    name, prompt = "google/flan-t5-small", "Translate to German: The house is small."
+    model, tokenizer = (
+        AutoModelForSeq2SeqLM.from_pretrained(name),
+        AutoTokenizer.from_pretrained(name),
+    )
+    expected, expected_logits = greedy(model, tokenizer, prompt, 10)
+    text, logits = greedy(convert(model), tokenizer, prompt, 10)
+    assert_all_ran(model, 42, device_calls, 17 + 25 * len(logits))
+    assert text == expected == "?"
+    torch.testing.assert_close(logits, expected_logits, rtol=0, atol=1e-3)
+
+
+@pytest.mark.models
 @torch.no_grad()
-def test_a_vae_decoder_gives_the_same_image(device_calls):
+def test_detr_finds_the_same_objects(device_calls):
+    import_timm()
+    from transformers import DetrForObjectDetection
+
+    model, x = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"), photograph()
+    expected, found = model(x), convert(model)(x)
+    assert_all_ran(model, 84, device_calls)
+    scores, labels = found.logits[0].softmax(-1)[:, :-1].max(-1)
+    assert {model.config.id2label[n] for n in labels[scores > 0.9].tolist()} == {"person", "tie"}
+    torch.testing.assert_close(found.logits, expected.logits, rtol=0, atol=1e-3)
+    torch.testing.assert_close(found.pred_boxes, expected.pred_boxes, rtol=0, atol=1e-4)
+
+
+def assert_a_random_build_stays(model, count, run, device_calls):
+    for name, tensor in model.eval().state_dict().items():
+        if tensor.dim() and tensor.numel() == max(tensor.shape) and tensor.is_floating_point():
+            tensor.uniform_(*((-0.2, 0.2) if name.endswith(("bias", "mean")) else (0.8, 1.2)))
+    keys, expected = list(model.state_dict()), run(model)
+    result = run(convert(model))
+    assert_all_ran(model, count, device_calls)
+    assert list(model.state_dict()) == keys and expected.std() > 0.01
+    torch.testing.assert_close(result, expected, rtol=0, atol=2e-5)
+
+
+TIMM = {
+    "test_convnext": (0, {}),
+    "test_vit": (0, {"img_size": 64}),
+    "test_vit4": (0, {"img_size": 64}),
+    "mobilenetv3_small_050": (0, {}),
+    "test_efficientnet": (0, {}),
+    "test_efficientnet_gn": (0, {}),
+    "test_efficientnet_ln": (0, {}),
+}
+
+
+@pytest.mark.parametrize("name", TIMM)
+@torch.no_grad()
+def test_timms_families(name, device_calls):
+    torch.manual_seed(0)
+    count, options = TIMM[name]
+    model, x = import_timm().create_model(name, **options), torch.randn(1, 3, 64, 64)
+    assert_a_random_build_stays(model, count, lambda m: m.forward_features(x), device_calls)
+
+
+def vae():
     from diffusers.models.autoencoders.vae import Decoder
 
+    blocks, latents = ("UpDecoderBlock2D",) * 2, torch.randn(1, 4, 16, 16)
+    model = Decoder(4, 3, blocks, (32, 64), layers_per_block=1, norm_num_groups=8)
+    return model, 14, lambda m: m(latents)
+
+
+def unet():
+    from diffusers import UNet2DConditionModel
+
+    model = UNet2DConditionModel(
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        block_out_channels=(16, 32),
+        layers_per_block=1,
+        norm_num_groups=4,
+        cross_attention_dim=8,
+    )
+    latents, text = torch.randn(1, 4, 8, 8), torch.randn(1, 3, 8)
+    return model, 0, lambda m: m(latents, 10, text).sample
+
+
+def sd3():
+    from diffusers import SD3Transformer2DModel
+
+    model = SD3Transformer2DModel(8, 2, 4, 2, 8, 2, 8, 16, 8, 4, 8, qk_norm="rms_norm")
+    inputs = torch.randn(1, 4, 8, 8), torch.randn(1, 3, 8), torch.randn(1, 8), torch.tensor([10])
+    return model, 0, lambda m: m(*inputs).sample
+
+
+def wan():
+    from diffusers import WanTransformer3DModel
+
+    model = WanTransformer3DModel((1, 2, 2), 2, 12, 4, 4, 8, 16, 16, 1, rope_max_seq_len=8)
+    inputs = torch.randn(1, 4, 2, 8, 8), torch.tensor([10]), torch.randn(1, 3, 8)
+    return model, 0, lambda m: m(*inputs).sample
+
+
+def wan_vae():
+    from diffusers.models.autoencoders.autoencoder_kl_wan import WanDecoder3d
+
+    model, latents = WanDecoder3d(8, 4, [1, 2], 1, [], [False]), torch.randn(1, 4, 1, 4, 4)
+    return model, 0, lambda m: m(latents)
+
+
+@pytest.mark.parametrize("build", [vae, unet, sd3, wan, wan_vae])
+@torch.no_grad()
+def test_diffusers_families(build, device_calls):
     torch.manual_seed(0)
-    blocks = ("UpDecoderBlock2D",) * 2
-    model = Decoder(4, 3, blocks, (32, 64), layers_per_block=1, norm_num_groups=8).eval()
-    for module in model.modules():
-        if isinstance(module, torch.nn.GroupNorm):
-            module.weight.normal_(1, 0.2)
-            module.bias.normal_(0, 0.2)
-    latents = torch.randn(1, 4, 16, 16)
-    expected, image = model(latents), convert(model)(latents)
-    assert_all_ran(model, 14, device_calls)
-    assert image.shape == (1, 3, 32, 32) and image.std() > 0.1
-    torch.testing.assert_close(image, expected, rtol=0, atol=2e-5)
+    assert_a_random_build_stays(*build(), device_calls)

@@ -5,10 +5,10 @@ import pytest
 import torch
 from support import raises, table
 from torch import nn
-from torch_support import assert_close, exact, network, randomized, sample
+from torch_support import assert_close, exact, layouts, network, randomized, sample
 
 import vknorm.torch
-from vknorm.torch import convert
+from vknorm.torch import _library, convert
 
 NORMS = {
     "group": (lambda: nn.GroupNorm(2, 4, eps=0.1), (2, 4, 5, 6)),
@@ -65,27 +65,53 @@ def test_16_bit_models(name, dtype):
     assert_close(y, exact(norm, x.to(dtype)))
 
 
+@pytest.mark.parametrize("name", [*KINDS, "batch_untracked", "instance_tracked"])
+def test_the_strides_are_pytorchs(name):
+    norm, x = converted(name)
+    plain = randomized(NORMS[name][0]())
+    for view in *layouts(x), *layouts(x[:1]):
+        y = norm(view)
+        assert y.stride()[len(y) == 1 :] == plain(view).stride()[len(y) == 1 :]
+        assert_close(y, exact(norm, view))
+
+
 @pytest.mark.parametrize(
-    "name", ["group", "lrn", "batch", "batch_3d", "batch_untracked", "instance"]
+    ("make", "shape"),
+    [
+        (lambda: nn.BatchNorm3d(4), (2, 4, 2, 5, 6)),
+        (lambda: nn.BatchNorm1d(4), (2, 4, 5)),
+        (lambda: nn.BatchNorm2d(4), (2, 4, 1, 1)),
+        (lambda: nn.GroupNorm(2, 4), (2, 4, 1, 1)),
+    ],
 )
-def test_channels_last_is_kept(name):
-    norm, x = converted(name)
-    x = x.movedim(1, -1).contiguous().movedim(-1, 1)
-    y = norm(x)
-    assert y.stride() == x.stride()
-    assert_close(y, exact(norm, x))
+def test_the_strides_of_other_shapes_with_channels_last(make, shape):
+    x, plain = sample(*shape).movedim(1, -1).contiguous().movedim(-1, 1), randomized(make())
+    y, expected = convert(randomized(make()))(x), plain(x)
+    assert y.stride() == expected.stride()
+    assert_close(y, expected)
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_other_strides_give_a_result_that_can_be_viewed(name):
-    norm, x = converted(name)
-    for view in x.mT.contiguous().mT, sample(2, 4, 5, 12)[..., ::2], x[:1].expand(x.shape):
-        assert_close(norm(view).view(-1), exact(norm, view).flatten())
+def test_an_instance_norm_after_a_convolution_of_a_permuted_image_can_be_viewed():
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.InstanceNorm2d(4)).eval()
+    image = sample(2, 5, 6, 3).permute(0, 3, 1, 2)
+    expected = model(image).view(2, -1)
+    assert_close(convert(model)(image).view(2, -1), expected)
 
 
-def test_layer_norm_of_channels_last_is_contiguous_as_in_pytorch():
-    norm, x = converted("layer")
-    assert norm(x.contiguous(memory_format=torch.channels_last)).is_contiguous()
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+@pytest.mark.parametrize("cls", [nn.LayerNorm, nn.RMSNorm])
+@torch.no_grad()
+def test_nested_tensors(cls, layout):
+    norm, parts = convert(randomized(cls(8))), [sample(2, 8), -sample(5, 8)]
+    x = torch.nested.nested_tensor(parts, layout=layout)
+    for got, part in zip((norm(x) + x).unbind(), parts, strict=True):
+        assert_close(got, exact(norm, part) + part)
+    with raises(TypeError, "vknorm.GroupNorm takes no nested tensor"):
+        converted("group")[0](x)
+    if layout == torch.jagged:
+        with raises(ValueError, f"vknorm.{cls.__name__} cannot normalize over the ragged axis"):
+            convert(cls((7, 8)))(x)
 
 
 @table(dtype=[torch.float32, torch.bfloat16], layout=[torch.contiguous_format, torch.channels_last])
@@ -143,6 +169,22 @@ def test_float64_keeps_its_dtype_with_a_warning():
 def test_the_default_eps_of_rms_norm_is_pytorchs(dtype):
     norm, x = nn.RMSNorm(6, elementwise_affine=False), torch.full((2, 6), 1e-4, dtype=dtype)
     expected = norm(x)
+    assert_close(convert(norm)(x), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_default_eps_follows_a_pytorch_that_takes_the_dtypes_own(dtype, monkeypatch):
+    """As PyTorch 2.4 to 2.6 do."""
+    rms_norm = nn.functional.rms_norm
+
+    def older(x, shape, weight=None, eps=None):
+        return rms_norm(x, shape, weight, torch.finfo(x.dtype).eps if eps is None else eps)
+
+    monkeypatch.setattr(nn.functional, "rms_norm", older)
+    monkeypatch.setitem(_library._DEFAULT_EPS, dtype, _library._eps_of_pytorch(dtype))
+    norm, x = nn.RMSNorm(6, elementwise_affine=False), torch.full((2, 6), 1e-2, dtype=dtype)
+    expected = norm(x)
+    assert expected.max() < 0.5
     assert_close(convert(norm)(x), expected)
 
 

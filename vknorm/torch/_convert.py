@@ -1,22 +1,28 @@
 """Swapping a model's norms, swapping them back, and saying which are which."""
 
+import copy
+import functools
 import re
+import sys
+import warnings
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import fx, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
 from vknorm._api.internal import DeviceLike
 from vknorm.torch._devices import device_key
-from vknorm.torch._modules import ORIGINALS, Converted, converted_class, norm_base
+from vknorm.torch._modules import ORIGINALS, REPLACEMENTS, Converted, converted_class, norm_base
+from vknorm.torch._recognized import recognized_class
+from vknorm.torch._trials import Verdict, examine
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Such as LlamaRMSNorm and FrozenBatchNorm2d, which derive from none of PyTorch's norms.
-# WeightNorm and SpectralNorm act on weights.
-_NAMED_LIKE_A_NORM = re.compile(r"(?<!Weight)(?<!Spectral)Norm(?![a-z])|LRN")
+# A name swaps nothing: it only gets a module listed. WeightNorm and SpectralNorm act on weights.
+_NAMED_LIKE_A_NORM = re.compile(r"(?<!weight)(?<!spectral)norm(?!al)|lrn", re.IGNORECASE)
 
 # PyTorch's fused encoder reads its norms' weights and never calls them. These switch it off.
 _FUSED_PATHS = {
@@ -50,9 +56,9 @@ class Report:
 def convert(model: Model, *, device: DeviceLike = None) -> Model:
     """Make a model's norms run on Vulkan, in place, for inference.
 
-    Each GroupNorm, InstanceNorm, LayerNorm, RMSNorm, BatchNorm and LocalResponseNorm stays the same
+    A norm is one of PyTorch's, or any module whose `forward` computes one. It stays the same
     object, with its parameters, buffers and hooks, and takes on vknorm's subclass of its class.
-    One with a `forward` of its own is left alone; `report` lists those.
+    `report` lists what was left alone, and why. If no norm is swapped, there is a warning.
 
     Parameters
     ----------
@@ -76,9 +82,18 @@ def convert(model: Model, *, device: DeviceLike = None) -> Model:
     """
     modules, key = _modules(model).values(), device_key(device)
     # Making a class can fail, so all are made before anything changes.
-    classes = [(m, converted_class(type(m))) for m in modules if _can_swap(m)]
-    for module, cls in classes:
+    norms = _norms(model)
+    classes = {
+        m: (converted_class if _is_pytorchs(m) else recognized_class)(type(m))
+        for m, obstacle in norms.items()
+        if not (obstacle or isinstance(m, Converted))
+    }
+    for module, cls in classes.items():
         module.__class__ = cls
+    if all(norms.values()):
+        found = f"vknorm.torch.report(model) says why it left {len(norms)} alone"
+        found = found if norms else "none of the model's modules is one"
+        warnings.warn(f"vknorm swapped no norm; {found}", stacklevel=2)
     for module in modules:
         if isinstance(module, Converted):
             module._vknorm_device = key
@@ -127,14 +142,13 @@ def report(model: nn.Module) -> Report:
     skipped 1: LazyBatchNorm2d is lazy; run the model once, then convert it
     """
     swapped, skipped = {}, {}
-    for name, module in _modules(model).items():
-        kind = type(module).__name__
+    modules, norms = _modules(model), _norms(model)
+    for name, module in modules.items():
+        kind = getattr(module, "original_name", type(module).__name__)  # TorchScript's
         if isinstance(module, Converted):
             swapped[name] = kind
-        elif base := norm_base(type(module)):
-            skipped[name] = f"{kind} {_obstacle(module, base) or 'has not been converted'}"
-        elif _NAMED_LIKE_A_NORM.search(kind) and next(module.children(), None) is None:
-            skipped[name] = f"{kind} derives from none of the norms that vknorm replaces"
+        elif module in norms:
+            skipped[name] = f"{kind} {norms[module] or 'has not been converted'}"
     return Report(swapped, skipped)
 
 
@@ -144,19 +158,69 @@ def _modules(model: nn.Module) -> dict[str, nn.Module]:
     return dict(model.named_modules())
 
 
-def _can_swap(module: nn.Module) -> bool:
-    base = norm_base(type(module))
-    return not (base is None or isinstance(module, Converted) or _obstacle(module, base))
+def _norms(model: nn.Module) -> dict[nn.Module, str | None]:
+    """Each module that is a norm or looks like one, with the reason if it cannot be swapped."""
+    found: dict[nn.Module, str | None] = {}
+
+    @functools.cache
+    def visit(module: nn.Module) -> bool:
+        """Return whether it is a norm or holds one."""
+        if isinstance(module, torch.jit.ScriptModule):
+            found[module] = "is TorchScript; convert the model that it was made from"
+            return True
+        if isinstance(module, fx.GraphModule) and any(map(_calls_a_norm, module.graph.nodes)):
+            found[module] = "has norms in its graph; convert the model that it was made from"
+        holds_norms = any([visit(child) for child in module.children()])
+        obstacle, listed = _judge(module, holds_norms)
+        if listed:
+            found[module] = obstacle
+        return module in found or holds_norms
+
+    visit(model)
+    return found
 
 
-def _obstacle(module: nn.Module, base: type[nn.Module]) -> str | None:
-    for method in ("forward", "_apply_instance_norm"):
-        inherited = getattr(type(module), method, None) is getattr(base, method, None)
-        if method in vars(module) or not inherited:
-            return f"has its own {method}"
+def _calls_a_norm(node: fx.Node) -> bool:
+    name = getattr(node.target, "__name__", "")
+    return "_norm" in name and not str(node.target).startswith("vknorm.")
+
+
+def _judge(module: nn.Module, holds_norms: bool) -> Verdict:
+    if isinstance(module, Converted):
+        return None, True
+    is_leaf = next(module.children(), None) is None
+    named = bool(is_leaf and _NAMED_LIKE_A_NORM.search(type(module).__name__))
+    listed = named or norm_base(type(module)) is not None
+    if "forward" in vars(module) or "_apply_instance_norm" in vars(module):
+        return "has a method that was replaced on the instance", listed
     # PyTorch swaps the classes of these two itself, and would undo or trip over ours.
     if isinstance(module, LazyModuleMixin):
-        return "is lazy; run the model once, then convert it"
+        return "is lazy; run the model once, then convert it", listed
     if is_parametrized(module):
-        return "has a parametrization; remove it, then convert the model"
-    return None
+        return "has a parametrization; remove it, then convert the model", listed
+    if _is_pytorchs(module):
+        return None, True
+    if holds_norms:
+        return "holds another norm, which is listed by itself", listed
+    obstacle, looks_like_one = examine(module)
+    return obstacle, listed or looks_like_one
+
+
+def _is_pytorchs(module: nn.Module) -> bool:
+    """Whether it computes by the methods of one of PyTorch's norms."""
+    cls = type(module)
+    base = norm_base(cls)
+    methods = "forward", "_apply_instance_norm"
+    return bool(base) and all(getattr(cls, m, None) is getattr(base, m, None) for m in methods)
+
+
+def _fuse(fuser: Any, is_qat: bool, *modules: nn.Module) -> Any:
+    return fuser(is_qat, *(revert(copy.deepcopy(module)) for module in modules))
+
+
+# `torch.ao.quantization.fuse_modules` looks up exact classes, so it is told of ours.
+_mappings = sys.modules.get("torch.ao.quantization.fuser_method_mappings")
+_fusers = getattr(_mappings, "_DEFAULT_OP_LIST_TO_FUSER_METHOD", {})
+for _classes, _fuser in list(_fusers.items()):
+    _ours = tuple(REPLACEMENTS.get(cls, cls) for cls in _classes)
+    _fusers.setdefault(_ours, functools.partial(_fuse, _fuser))

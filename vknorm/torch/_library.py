@@ -1,6 +1,8 @@
 """The operations as `torch.ops.vknorm`, which `torch.compile` and `torch.export` can trace."""
 
+import contextlib
 import inspect
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +28,36 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _library = torch.library.Library("vknorm", "DEF")  # type: ignore[no-untyped-call,unused-ignore]
 
 
-def layout(x: torch.Tensor) -> torch.memory_format:
+def _eps_of_pytorch(dtype: torch.dtype) -> float:
+    """Before 2.7, RMS norm's default for 16 bits was that dtype's epsilon, and not float32's."""
+    x = torch.full((1,), 2.0**-12, dtype=dtype, device="cpu")
+    is_own = dtype.itemsize > 2 or torch.nn.functional.rms_norm(x, [1]) < 0.1
+    return torch.finfo(dtype if is_own else torch.float32).eps
+
+
+_DEFAULT_EPS = {dtype: _eps_of_pytorch(dtype) for dtype in _FLOATS}
+
+
+def default_eps(dtype: torch.dtype) -> float | None:
+    """What `eps=None` means to this release of PyTorch's RMS norm."""
+    return _DEFAULT_EPS.get(dtype)
+
+
+def _activation(name: str, text: str) -> Any:
+    """An operator takes no tuple, so it takes "clip(0, 6)" for ("clip", 0, 6)."""
+    if not (found := re.fullmatch(r"(leaky_relu|clip)\s*(?:\((.*)\))?", text, re.IGNORECASE)):
+        return text
+    kind = found[1].lower()
+    with contextlib.suppress(ValueError):
+        numbers = [float(word) for word in (found[2] or "").split(",")]
+        if len(numbers) == (2 if kind == "clip" else 1):
+            return kind, *numbers
+    raise ValueError(
+        f"{name} must have its numbers, as in 'leaky_relu(0.1)' or 'clip(0, 6)'; got {text!r}"
+    )
+
+
+def _layout(x: torch.Tensor) -> torch.memory_format:
     """Channels-last if x is, else contiguous: models call `.view` on a norm's result."""
     last = _CHANNELS_LAST.get(x.dim())
     if last is None or x.is_contiguous() or not x.is_contiguous(memory_format=last):
@@ -35,7 +66,7 @@ def layout(x: torch.Tensor) -> torch.memory_format:
 
 
 def _result_layout(name: str, x: torch.Tensor) -> torch.memory_format:
-    return torch.contiguous_format if name in _CONTIGUOUS else layout(x)
+    return torch.contiguous_format if name in _CONTIGUOUS else _layout(x)
 
 
 def _tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -54,6 +85,8 @@ def _run(name: str, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
             arguments[key] = on_device(key, arguments[key], device)
     for key in arguments.keys() & {"normalized_shape", "axes"}:
         arguments[key] = tuple(arguments[key])  # the cache of plans is slower with a list
+    for key in arguments.keys() & {"activation", "gate_activation"}:
+        arguments[key] = arguments[key] and _activation(key, arguments[key])
     operation = getattr(vknorm, name)
     if len(OPERATIONS[name].results) > 1:
         return tuple(
