@@ -16,8 +16,8 @@ from vknorm._api import benchmark as timing
 
 # The second norm's length comes from a shape that the graph computes.
 BODY = f"""{LAYER} a = Mul(unit, w)  again = LayerNormalization<epsilon = 0.25>(a, w)
-    size = Shape<start = 0, end = 1>(x)  twice = Mul(size, double)  last = Concat<axis = 0>(twice, rest)
-    flat = Reshape(again, last)  y = LpNormalization(flat)
+    size = Shape<start = 0, end = 1>(x)  twice = Mul(size, double)
+    last = Concat<axis = 0>(twice, rest)  flat = Reshape(again, last)  y = LpNormalization(flat)
 """
 MODEL = "--model m.onnx --dim N=2"
 LISTING = [
@@ -104,7 +104,7 @@ def test_a_shape_that_depends_on_data_can_be_given():
     assert lines("check --model m.onnx")[:3] == [
         "m.onnx: 1 of 2 norms run on Vulkan",
         "  1 x normalize-float32-5x6",
-        "  skipped y: the sizes of the inputs do not settle its own: [K,6]",
+        "  skipped y: its shape is lost at Compress node 'kept', which gives [K,6]",
     ]
     assert lines("check --model m.onnx --dim K=2 --list")[1] == "normalize-float32-2x6"
 
@@ -134,6 +134,17 @@ def test_bad_input_gets_one_line(command, flags, message):
     onnx.save(parsed("y = Relu(x)"), "relu.onnx")
     onnx.save(parsed("y = LRN(x)"), "lrn.onnx")
     is_refused(f"{command} {flags} --json r.json", message)
+
+
+def test_a_damaged_model_never_gives_a_traceback():
+    whole, random = Path("m.onnx").read_bytes(), np.random.default_rng(0)
+    for _ in range(60):
+        damaged = bytearray(whole)
+        damaged[random.integers(len(whole))] = random.integers(256)
+        Path("damaged.onnx").write_bytes(damaged)
+        status, _, err = vknorm_command("check --model damaged.onnx --dim N=2 --list")
+        errors = [line for line in err.splitlines() if not line.startswith("vknorm: warning: ")]
+        assert (status, len(errors)) in ((0, 0), (1, 1)), err
 
 
 def test_bad_flags(monkeypatch):

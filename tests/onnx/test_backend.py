@@ -178,6 +178,8 @@ def test_a_constant_is_like_an_initializer(constant):
 def test_what_stands_round_a_norm_must_be_of_floats():
     with raises(NotImplementedError, "Cast node: vknorm.onnx casts only to floats"):
         prepare(parsed("y = Cast<to = 7>(x)"))
+    with raises(NotImplementedError, "vknorm.onnx runs Transpose only on floats, and 'x' has none"):
+        prepare(parsed("y = Transpose(x)", 14, "int64[2] x", "int64[2] y"))
     with pytest.raises(ValueError, match=r"^a Constant node needs .*; got \['value_string'\]$"):
         prepare(parsed('y = Constant<value_string = "a">()'))
 

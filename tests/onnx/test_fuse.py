@@ -87,7 +87,8 @@ def test_lengths_may_be_unknown(body, expected):
 
 def test_a_norm_after_an_operator_that_onnx_does_not_know():
     proto = parsed("x = com.microsoft.Gelu(given)" + LAYER + AFFINE, 11, "float[N, 4, 3, 6] given")
-    assert operators(fused := fuse(proto)) == "Gelu Layer"
+    fused = fuse(proto)
+    assert operators(fused) == "Gelu Layer"
     assert_close(by_onnxruntime(fused, {"given": X}), by_onnxruntime(proto, {"given": X}))
 
 
@@ -186,7 +187,7 @@ def near_norms(draw):
     def both(op, one, other):
         return f"{op}({', '.join(draw(st.permutations([one, other])))})"
 
-    top = draw(st.sampled_from(["d", "x"]))
+    top = draw(st.sampled_from(["d", "d", "x"]))
     base = draw(either(top, "d", "x"))
     squares = [f"Pow({base}, two)", f"Mul({base}, {base})"]
     inverse = ["Reciprocal(root)", "Div(one, root)", "Pow(sum, power)", "Div(two, root)"]
@@ -196,7 +197,8 @@ def near_norms(draw):
         v = {mean("s")}  sum = {both("Add", "v", "eps")}  root = Sqrt(sum)
         i = {draw(st.sampled_from(inverse))}
         u = {draw(st.sampled_from([f"Div({top}, root)", both("Mul", top, "i")]))}
-        t = {both(draw(either("Mul", "Add")), "u", "p")}  y = {both(draw(either("Add", "Mul")), "t", "q")}
+        t = {both(draw(either("Mul", "Add")), "u", "p")}
+        y = {both(draw(either("Add", "Mul")), "t", "q")}
     """
     shapes = st.sampled_from([(3,), (), (3, 1), (3, 3), (1, 1, 3), (3, 1, 3), (1, 1, 1, 3)])
     p, q = (normal(draw(shapes), "float32", 1, 0.2, seed) for seed in (1, 2))
@@ -257,8 +259,8 @@ def test_a_model_that_raising_its_opset_would_change_is_refused():
     with raises(ValueError, message):
         fuse(shrunk)
     assert report(shrunk) == Report({}, {"unit": message})
-    grouped = "squares = Mul(x, x)  var = ReduceMean(squares, last)  root = Sqrt(var)  unit = Div(x, root)"
-    grouped += " y = GroupNormalization<num_groups = 2>(unit, ones, zeros)"
+    grouped = "squares = Mul(x, x)  var = ReduceMean(squares, last)  root = Sqrt(var)"
+    grouped += " unit = Div(x, root)  y = GroupNormalization<num_groups = 2>(unit, ones, zeros)"
     with pytest.raises(ValueError, match=r"it would change GroupNormalization node 'y'$"):
         fuse(parsed(grouped, 18, last=np.int64([-1])))
 
@@ -291,7 +293,8 @@ def test_external_data(tmp_path):
     onnx.save(make(), path, save_as_external_data=True, location="data", size_threshold=0)
     expected = by_onnxruntime(make(), feeds)
     for source in path, str(path), onnx.load(path):
-        assert operators(fused := fuse(source)) == "MatMul Layer"
+        fused = fuse(source)
+        assert operators(fused) == "MatMul Layer"
         assert_close(by_onnxruntime(fused, feeds), expected)
     assert report(path) == report(make())
 
@@ -325,5 +328,6 @@ def test_what_is_no_model(tmp_path):
             report(path)
     with raises(TypeError, "model must be an onnx.ModelProto or a path; got bytes"):
         fuse(b"")
-    with pytest.raises(ValueError, match=r"^the model is malformed: [^\n]+$"):
-        fuse(parsed("y = Neg(x)  y = Abs(x)"))
+    for body in "y = Neg(x)  y = Abs(x)", "a = Identity(a)  root = Sqrt(a)  y = Div(x, root)":
+        with pytest.raises(ValueError, match=r"^the model is malformed: [^\n]+$"):
+            fuse(parsed(body))

@@ -12,6 +12,7 @@ from vknorm import Device
 from vknorm._api.internal import DeviceLike, resolve, select
 from vknorm.onnx._models import opened
 from vknorm.onnx._nodes import (
+    FLOATS,
     Node,
     Value,
     attributes_of,
@@ -22,7 +23,7 @@ from vknorm.onnx._nodes import (
     to_device,
 )
 
-_NUMBERS = ["value", "value_float", "value_floats", "value_int", "value_ints"]
+_NUMBERS = ["value", "value_float", "value_floats"]
 
 
 def _selector(device: DeviceLike) -> DeviceLike:
@@ -55,9 +56,26 @@ def _data(name: str, constant: Any) -> Any:
         ) from None
 
 
+def _refuse_integers(graph: onnx.GraphProto) -> None:
+    """The device would round them to float32, where the graph only passes them on."""
+    types = {i.name: i.type.tensor_type.elem_type for i in graph.input}
+    types |= {name: getattr(c, "data_type", 0) for name, c in _constants(graph).items()}
+    outputs = {output.name for output in graph.output}
+    for node in graph.node:
+        passed = node.input if node.op_type in ("Identity", "Transpose") else []
+        if node.op_type == "Constant":
+            passed = [name for name in node.output if name in outputs]
+        for name in passed:
+            if types.get(name) and types[name] not in FLOATS:
+                raise NotImplementedError(
+                    f"vknorm.onnx runs {node.op_type} only on floats, and {name!r} has none"
+                )
+
+
 def _checked_nodes(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> list[Node]:
     """`onnx.checker` cannot do this: it rejects opset 18's GroupNormalization as deprecated."""
     refuse_others(graph.node)
+    _refuse_integers(graph)
     known = {"", *(i.name for i in graph.input), *_constants(graph)}
     nodes = []
     for proto in graph.node:
@@ -88,7 +106,7 @@ def _graph_and_opsets(model: onnx.ModelProto) -> tuple[onnx.GraphProto, dict[str
     if others(model.graph.node):
         try:
             found = opened(model)
-        except ModuleNotFoundError as error:
+        except (ModuleNotFoundError, ValueError) as error:
             refuse_others(model.graph.node, f" ({error})")
         else:
             from vknorm.onnx._fusion import serialized

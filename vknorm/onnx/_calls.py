@@ -49,7 +49,7 @@ def calls_of(
     """Return each distinct call with the norms that make it, and why the other norms make none."""
     model = opened(path)
     from vknorm.onnx._listing import norms
-    from vknorm.onnx._sizes import free_dimensions, set_sizes
+    from vknorm.onnx._sizes import free_dimensions, set_sizes, why_unknown
     from vknorm.onnx._values import dims, lengths
 
     set_sizes(model, sizes)
@@ -65,8 +65,7 @@ def calls_of(
             if missing := free_dimensions(model):
                 flags = " ".join(shlex.join(["--dim", f"{dim}=SIZE"]) for dim in missing)
                 raise ValueError(f"{path} needs sizes for its free dimensions: add {flags}")
-            shape = node.inputs[0] and node.inputs[0].shape
-            skipped[name] = f"the sizes of the inputs do not settle its own: {shape or '?'}"
+            skipped[name] = why_unknown(node)
             continue
         key = runnable.kind, inputs
         if key not in traced:

@@ -88,9 +88,8 @@ def _mean(value: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, tuple[int, ...
     rank = len(shape or axes)
     reduced = tuple(sorted({int(axis) % rank - rank for axis in axes}))
     kept = shape and tuple(1 if i in reduced else n for i, n in enumerate(shape, -rank))
-    if not all(alike(step, kept, same_size) for step, same_size in steps) or not (
-        steps or node.attributes.get_int("keepdims", 1)
-    ):
+    in_place = bool(steps) or node.attributes.get_int("keepdims") != 0
+    if not (in_place and all(alike(step, kept, same_size) for step, same_size in steps)):
         raise NoNormError("its mean does not keep the reduced axes in place")
     return _plain(data, dtype), reduced
 

@@ -1,6 +1,8 @@
 """A model in onnx_ir's form: opening it, fusing its norms, and raising its opset."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import onnx
 import onnx.version_converter
@@ -18,6 +20,36 @@ _SIMPLIFIED = "SimplifiedLayerNormalization"
 _HELD_BACK_BYTES = 1024
 
 
+@contextlib.contextmanager
+def blaming_the_model(*more: type[Exception]) -> Iterator[None]:
+    """Explain the errors of a damaged model. ONNX's checker would refuse too much that runs."""
+    kinds: tuple[type[Exception], ...] = (ir.serde.SerdeError, ir.passes.PassError, *more)
+    kinds += LookupError, TypeError
+    try:
+        yield
+    except kinds as error:
+        raise ValueError(f"the model is malformed: {_first_line(error)}") from error
+
+
+@blaming_the_model(ValueError)
+def _read(proto: onnx.ModelProto, folder: str | os.PathLike[str]) -> ir.Model:
+    model = ir.from_proto(proto)
+    model.graph.sort()  # which refuses a cycle
+    ir.external_data.set_base_dir(model.graph, folder)
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    if model.functions:
+        common.InlinePass()(model)
+    if model.ir_version < 4:  # where every initializer had to be an input too
+        without_defaults(model.graph)
+        model.ir_version = 4
+    for node in model.graph.all_nodes():
+        node.version = model.opset_imports.get(node.domain)
+        node.name = node.name or next((value.name for value in node.outputs if value.name), None)
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    return model
+
+
 def fused(proto: onnx.ModelProto, folder: str | os.PathLike[str] = "") -> ir.Model:
     """Return the model at its own opset, with its new nodes in the domain FUSED.
 
@@ -25,28 +57,10 @@ def fused(proto: onnx.ModelProto, folder: str | os.PathLike[str] = "") -> ir.Mod
     """
     if proto.graph.sparse_initializer:
         raise ValueError("a model with sparse initializers cannot be fused")
-    try:
-        model = ir.from_proto(proto)
-        ir.external_data.set_base_dir(model.graph, folder)
-        if "ai.onnx" in model.opset_imports:
-            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
-        if model.functions:
-            common.InlinePass()(model)
-    except (ir.serde.SerdeError, ir.passes.PassError) as error:
-        raise ValueError(f"the model is malformed: {_first_line(error)}") from None
-    if model.ir_version < 4:  # where every initializer had to be an input too
-        without_defaults(model.graph)
-        model.ir_version = 4
-    omitted: list[ir.Value] = []
-    for node in model.graph.all_nodes():
-        node.version = model.opset_imports.get(node.domain)
-        node.name = node.name or next((value.name for value in node.outputs if value.name), None)
-        omitted += [value for value in node.outputs if not value.name]
-    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
-    try:
+    model = _read(proto, folder)
+    omitted = [v for node in model.graph.all_nodes() for v in node.outputs if not v.name]
+    with blaming_the_model(ValueError):
         _rules.apply(model)
-    except (IndexError, TypeError, ValueError) as error:  # a node lacks what its operator must have
-        raise ValueError(f"the model is malformed: {_first_line(error)}") from None
     for value in omitted:  # the rewriter names them, which asks their nodes to compute them
         value.name = ""
     model.opset_imports[FUSED] = FUSED_OPSET
@@ -59,6 +73,7 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rpartition("failed: ")[2]
 
 
+@blaming_the_model()
 def standard(model: ir.Model) -> ir.Model:
     """Move the new nodes to ONNX's own domain, at the lowest opset that has them all."""
     opset = model.opset_imports.get("", 0)
@@ -111,7 +126,7 @@ def _raised(model: ir.Model, opset: int) -> ir.Model:
     for number, value in enumerate(_initializers(model)):
         tensor = value.const_value
         if tensor is not None and (tensor.nbytes > _HELD_BACK_BYTES or _location(tensor)):
-            held[str(number)], shape = tensor, ir.Shape(tensor.shape)
+            held[str(number)], shape = tensor, ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
                 str(number), None, None, tensor.dtype, shape=shape, name=str(value.name)
             )
@@ -131,5 +146,6 @@ def _raised(model: ir.Model, opset: int) -> ir.Model:
     return model
 
 
+@blaming_the_model()
 def serialized(model: ir.Model) -> onnx.ModelProto:
     return ir.serde.serialize_model(model)

@@ -5,6 +5,7 @@ import re
 import onnx_ir as ir
 
 from vknorm.onnx._formulas import scalar
+from vknorm.onnx._fusion import blaming_the_model
 from vknorm.onnx._nodes import Node, attributes_of, key_of
 from vknorm.onnx._operators import OPERATORS
 from vknorm.onnx._rules import VERDICT
@@ -15,6 +16,7 @@ _NAMED_LIKE_A_NORM = re.compile(r"Norm(alization)?(?![a-z])|LRN")
 _BETWEEN = ("Add", "Mul", "Max", "Clip", "Expand", "Cast", "Reshape", "Unsqueeze")
 
 
+@blaming_the_model()
 def norms(model: ir.Model) -> dict[str, tuple[ir.Node, Node | str]]:
     """Each norm's node by a name of its own: ready to run, or with the reason why it cannot."""
     found: dict[str, tuple[ir.Node, Node | str]] = {}

@@ -15,7 +15,7 @@ from vknorm.onnx._operators import GLUE, OPERATORS, Context
 # The domain of the nodes that fusing makes, until the model's opset is raised to theirs
 FUSED, FUSED_OPSET = "vknorm.fused", 23
 
-_FLOATS = [getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE")]
+FLOATS = [getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE")]
 
 
 class Value(NamedTuple):
@@ -80,7 +80,7 @@ class Node:
         self.kind = key_of(proto), repr(attributes), self._context
         self._check_version(proto.op_type, opset, domain_of(proto))
         self._check_signature()
-        if attributes.get("to", _FLOATS[0]) not in _FLOATS:
+        if attributes.get("to", FLOATS[0]) not in FLOATS:
             raise NotImplementedError(f"{self.label}: vknorm.onnx casts only to floats")
 
     def _check_version(self, name: str, opset: int, domain: str) -> None:

@@ -381,7 +381,7 @@ def _same(
 
 
 def _transpose(context: Context, x: Array, *, perm: Sequence[int] | None = None) -> Outputs:
-    return [x.transpose(list(range(x.ndim))[::-1] if perm is None else perm)]
+    return [x.transpose(list(range(x.ndim))[::-1] if perm is None else list(perm))]
 
 
 # What stands round a fused norm. Only the backend has these, and new opsets only add types to them.

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 
+from vknorm.onnx._fusion import blaming_the_model
 from vknorm.onnx._nodes import key_of
 from vknorm.onnx._operators import OPERATORS
 from vknorm.onnx._values import constant, dims, lengths, operands, without_defaults
@@ -30,6 +31,7 @@ def free_dimensions(model: ir.Model) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+@blaming_the_model()
 def set_sizes(model: ir.Model, sizes: Mapping[str, int]) -> None:
     """A size may also be that of an inner value's named dimension."""
     without_defaults(model.graph)
@@ -43,6 +45,21 @@ def set_sizes(model: ir.Model, sizes: Mapping[str, int]) -> None:
         if shape := dims(value):
             value.shape = ir.Shape([sizes.get(n, n) if isinstance(n, str) else n for n in shape])
     _infer_graph(model.graph, model.opset_imports)
+
+
+def why_unknown(node: ir.Node) -> str:
+    """Name the node at which the shape of this one's inputs was lost."""
+    seen, lost = set(), None
+    while node not in seen:
+        seen.add(node)
+        unknown = (v for v in operands(node) if lengths(dims(v)) is None or v.dtype is None)
+        if not (value := next(unknown, None)) or not (source := value.producer()):
+            break
+        node, lost = source, value
+    where = f"{node.op_type} node {node.name!r}"
+    return f"its shape is lost at {where}" + (
+        f", which gives {lost.shape}" if lost and lost.shape else ""
+    )
 
 
 def _infer_graph(graph: ir.Graph, opsets: Mapping[str, int]) -> None:
