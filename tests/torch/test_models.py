@@ -104,17 +104,17 @@ def greedy(model, tokenizer, prompt, count):
 def test_smollm2_gives_the_same_text(device_calls):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name, prompt = "HuggingFaceTB/SmolLM2-135M", "The capital of France is"
+    name, prompt = "HuggingFaceTB/SmolLM2-135M", "Monday, Tuesday, Wednesday,"
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(name),
         AutoTokenizer.from_pretrained(name),
     )
     for dtype in torch.bfloat16, torch.float32:
         device_calls.clear()
-        expected, expected_logits = greedy(revert(model).to(dtype), tokenizer, prompt, 8)
-        text, logits = greedy(convert(model), tokenizer, prompt, 8)
-        assert_all_ran(model, 61, device_calls, 8 * 61)
-        assert text == expected == "?"
+        expected, expected_logits = greedy(revert(model).to(dtype), tokenizer, prompt, 6)
+        text, logits = greedy(convert(model), tokenizer, prompt, 6)
+        assert_all_ran(model, 61, device_calls, 6 * 61)
+        assert text == expected == f"{prompt} Thursday, Friday, Saturday,"
     torch.testing.assert_close(logits, expected_logits, rtol=0, atol=1e-3)
 
 
@@ -130,16 +130,19 @@ def test_flan_t5_gives_the_same_translation(device_calls):
     expected, expected_logits = greedy(model, tokenizer, prompt, 10)
     text, logits = greedy(convert(model), tokenizer, prompt, 10)
     assert_all_ran(model, 42, device_calls, 17 + 25 * len(logits))
-    assert text == expected == "?"
+    assert text == expected == "Das Haus ist kleine."
     torch.testing.assert_close(logits, expected_logits, rtol=0, atol=1e-3)
 
 
 @pytest.mark.models
 @torch.no_grad()
-def test_detr_finds_the_same_objects(device_calls):
-    import_timm()
+def test_detr_finds_the_same_objects(device_calls, monkeypatch):
     from transformers import DetrForObjectDetection
+    from transformers.models.timm_backbone import modeling_timm_backbone as backbone
 
+    # transformers takes timm to be missing if torchvision is.
+    monkeypatch.setattr(backbone, "timm", import_timm(), raising=False)
+    monkeypatch.setattr(backbone, "requires_backends", lambda *_: None)
     model, x = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50"), photograph()
     expected, found = model(x), convert(model)(x)
     assert_all_ran(model, 84, device_calls)
@@ -161,13 +164,13 @@ def assert_a_random_build_stays(model, count, run, device_calls):
 
 
 TIMM = {
-    "test_convnext": (0, {}),
-    "test_vit": (0, {"img_size": 64}),
-    "test_vit4": (0, {"img_size": 64}),
-    "mobilenetv3_small_050": (0, {}),
-    "test_efficientnet": (0, {}),
-    "test_efficientnet_gn": (0, {}),
-    "test_efficientnet_ln": (0, {}),
+    "test_convnext": (14, {}),
+    "test_vit": (13, {"img_size": 64}),
+    "test_vit4": (19, {"img_size": 64}),
+    "mobilenetv3_small_050": (34, {}),
+    "test_efficientnet": (13, {}),
+    "test_efficientnet_gn": (13, {}),
+    "test_efficientnet_ln": (13, {}),
 }
 
 
@@ -176,8 +179,8 @@ TIMM = {
 def test_timms_families(name, device_calls):
     torch.manual_seed(0)
     count, options = TIMM[name]
-    model, x = import_timm().create_model(name, **options), torch.randn(1, 3, 64, 64)
-    assert_a_random_build_stays(model, count, lambda m: m.forward_features(x), device_calls)
+    model, x = import_timm().create_model(name, num_classes=0, **options), torch.randn(1, 3, 64, 64)
+    assert_a_random_build_stays(model, count, lambda m: m(x), device_calls)
 
 
 def vae():
@@ -200,7 +203,7 @@ def unet():
         cross_attention_dim=8,
     )
     latents, text = torch.randn(1, 4, 8, 8), torch.randn(1, 3, 8)
-    return model, 0, lambda m: m(latents, 10, text).sample
+    return model, 33, lambda m: m(latents, 10, text).sample
 
 
 def sd3():
@@ -208,7 +211,7 @@ def sd3():
 
     model = SD3Transformer2DModel(8, 2, 4, 2, 8, 2, 8, 16, 8, 4, 8, qk_norm="rms_norm")
     inputs = torch.randn(1, 4, 8, 8), torch.randn(1, 3, 8), torch.randn(1, 8), torch.tensor([10])
-    return model, 0, lambda m: m(*inputs).sample
+    return model, 16, lambda m: m(*inputs).sample
 
 
 def wan():
@@ -216,14 +219,14 @@ def wan():
 
     model = WanTransformer3DModel((1, 2, 2), 2, 12, 4, 4, 8, 16, 16, 1, rope_max_seq_len=8)
     inputs = torch.randn(1, 4, 2, 8, 8), torch.tensor([10]), torch.randn(1, 3, 8)
-    return model, 0, lambda m: m(*inputs).sample
+    return model, 8, lambda m: m(*inputs).sample
 
 
 def wan_vae():
     from diffusers.models.autoencoders.autoencoder_kl_wan import WanDecoder3d
 
     model, latents = WanDecoder3d(8, 4, [1, 2], 1, [], [False]), torch.randn(1, 4, 1, 4, 4)
-    return model, 0, lambda m: m(latents)
+    return model, 14, lambda m: m(latents)
 
 
 @pytest.mark.parametrize("build", [vae, unet, sd3, wan, wan_vae])

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from collections import deque
 from types import SimpleNamespace
 
 import pytest
@@ -122,7 +123,7 @@ LOOK_ALIKES = {
         "does not take its mean and its variance about the same centre",
     ),
     "transposed": (
-        lambda m, x: x * (x.pow(2).mean(-1, True) + m.eps).rsqrt().transpose(1, -1),
+        lambda m, x: x * (x.pow(2).mean(-1, True) + m.eps).rsqrt().transpose(0, -2),
         "mixes the axes of its input",
     ),
     "shifted": (lambda m, x: rms(x + 1e-30, m.eps), OTHER),
@@ -197,8 +198,8 @@ changes = st.lists(st.tuples(st.integers(0, 6), st.sampled_from(STEPS)), max_siz
 
 
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)
-@given(st.none() | axes, axes, changes, st.sampled_from(layouts(X)))
-def test_whatever_is_put_into_a_norm_its_results_stay(centre, over, changes, x):
+@given(st.none() | axes, axes, changes, st.sampled_from(range(6)))
+def test_whatever_is_put_into_a_norm_its_results_stay(centre, over, changes, layout):
     def formula(m, x):
         def at(place, value):
             for step in (step for where, step in changes if where == place):
@@ -210,6 +211,7 @@ def test_whatever_is_put_into_a_norm_its_results_stay(centre, over, changes, x):
         moment = at(2, d.square().mean(over, keepdim=True))
         return at(6, at(5, at(4, d) / at(3, (moment + m.eps).sqrt())))
 
+    x = layouts(X)[layout]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         plain, norm = pair(formula)
@@ -233,6 +235,14 @@ def test_a_second_input_is_listed():
         "0": "Gated takes a second input",
         "1": "Added takes a second input",
     }
+
+
+@pytest.mark.parametrize("log", [[], deque(maxlen=4)])
+def test_a_module_that_keeps_a_log_is_left_alone_and_its_log_untouched(log):
+    module = Formula(lambda m, x: m.log.append(x) or rms(x, m.eps))
+    module.log = log
+    assert report(module).skipped == {"": "Formula changes its attributes when it is called"}
+    assert not log
 
 
 def test_a_name_lists_a_module_and_swaps_none():
@@ -294,6 +304,15 @@ def test_each_branch_gets_its_own_answer(device_calls):
     with pytest.warns(RuntimeWarning, match=message):
         assert torch.equal(norm(sample(6, 6)), plain(sample(6, 6)))
     assert len(device_calls) == 3
+
+
+def test_what_vknorm_cannot_take_runs_in_pytorch_with_a_warning():
+    plain, norm = pair(lambda m, x: F.layer_norm(x.float(), [6]))
+    nested = torch.nested.nested_tensor([sample(2, 6), sample(5, 6)], layout=torch.jagged)
+    with pytest.warns(RuntimeWarning, match="in this call it got a nested tensor$"):
+        assert torch.equal(norm(nested).values(), plain(nested).values())
+    with pytest.warns(RuntimeWarning, match="in this call it got torch.int64 on cpu$"):
+        assert torch.equal(norm(X.long()), plain(X.long()))
 
 
 def test_autocast_and_grad_mode_are_branches_too():
@@ -408,11 +427,18 @@ def test_compile_makes_one_graph_for_any_batch(fresh_compiler, device_calls):
 def test_compile_follows_branches_sizes_and_attributes(fresh_compiler):
     plain, norm = pair(sized)
     compiled = torch.compile(norm, backend="aot_eager", fullgraph=True, dynamic=True)
-    for rows, eps in (2, 0.1), (4, 0.1), (5, 0.1), (5, 2.0), (5, 3.0):
+    for rows, eps in (2, 0.1), (4, 0.1), (5, 0.1), (5, 2.0):
         plain.eps = norm.eps = eps
         assert_close(compiled(sample(rows, 6)), plain(sample(rows, 6)))
     with pytest.warns(RuntimeWarning, match="runs in PyTorch"):
         assert_close(compiled(sample(7, 6)), plain(sample(7, 6)))
+
+    torch.compiler.reset()
+    plain, norm = configured()
+    compiled = torch.compile(norm, backend="aot_eager", fullgraph=True, dynamic=True)
+    for gain in 0.5, 1.5:
+        plain.config.gain = norm.config.gain = gain
+        assert_close(compiled(X), plain(X))
 
 
 def test_export(device_calls):

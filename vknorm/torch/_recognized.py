@@ -4,10 +4,9 @@ That `forward` may branch on shapes, dtypes and attributes, so it is followed an
 call. Nothing that is learned is stored with the module.
 """
 
-import functools
 import warnings
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from vknorm.torch._trials import Call, Outcome, attempt, state
 _FORMAT = 1  # of a pickle
 _MOST_OUTCOMES = 256  # of one module
 
+_classes: dict[type[nn.Module], type[Converted]] = {}
 _outcomes: weakref.WeakKeyDictionary[nn.Module, dict[Hashable, Outcome]]
 _outcomes = weakref.WeakKeyDictionary()
 
@@ -37,8 +37,10 @@ class Recognized(Converted):
         return self._vk_in_pytorch(x, "got a nested tensor")
 
     def _vk_dense(self, x: Tensor) -> Tensor:
-        if x.numel() == 0 or not x.is_floating_point():
-            return self._vk_in_pytorch(x, f"got {x.dtype}" if x.numel() else None)
+        if x.numel() == 0 or x.is_meta:  # nothing to compute
+            return self._vk_in_pytorch(x, None)
+        if not (x.is_cpu and x.is_floating_point()):
+            return self._vk_in_pytorch(x, f"got {x.dtype} on {x.device}")
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
         context = x.dtype, x.requires_grad, torch.is_grad_enabled(), autocast
         if is_traced(x):
@@ -107,22 +109,27 @@ def _constants(
         return bool(_outcome(module, Call(longer, steps, *context)).recipe != recipe)
 
     axes = tuple(axis for axis, n in enumerate(shape) if n > 1 and matters(axis))
-    paths = tuple(
-        f"{path}.{name}".lstrip(".")
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if type(value) in (int, float)
-    )
-    return recipe, obstacle, axes, paths
+    return recipe, obstacle, axes, tuple(_numbers(module))
+
+
+def _numbers(owner: Any, depth: int = 3) -> Iterator[str]:
+    """The paths of the numbers in a module, its parts and its configuration."""
+    parts = dict(owner.named_children()) if isinstance(owner, nn.Module) else {}
+    for name, value in (vars(owner) | parts).items():
+        if type(value) in (int, float):
+            yield name
+        elif depth and hasattr(value, "__dict__") and (name in parts or not callable(value)):
+            yield from (f"{name}.{path}" for path in _numbers(value, depth - 1))
 
 
 # What `torch.compiler.assume_constant_result` does, without importing the compiler.
 vars(_constants)["_dynamo_marked_constant"] = True
 
 
-@functools.cache
 def recognized_class(cls: type[nn.Module]) -> type[Converted]:
-    return derive(Recognized, cls, _new_recognized, _FORMAT, cls)
+    if cls not in _classes:
+        _classes[cls] = derive(Recognized, cls, _new_recognized, _FORMAT, cls)
+    return _classes[cls]
 
 
 def _new_recognized(version: int, cls: type[nn.Module], *_: Any) -> Converted:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, fx, nn
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 
 def is_traced(x: Tensor) -> bool:
@@ -18,6 +17,8 @@ def traced_strides(function: Callable[[Tensor], Tensor], x: Tensor) -> tuple[int
     """The strides of `function(x)`. The result itself is unused, so a compiler drops the call."""
     if torch.compiler.is_dynamo_compiling():
         return function(x).stride()
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing  # a slow import
+
     with disable_proxy_modes_tracing():
         return function(x).stride()
 

@@ -125,8 +125,8 @@ class Trace(TorchDispatchMode):
         self.record(result, lambda: self.apply(name, func, args, kwargs, result))
         if not writes:
             return result
-        if result.dtype != args[0].dtype:
-            self.stop("rounds its input")
+        if (result.dtype, result.shape) != (args[0].dtype, args[0].shape):
+            self.stop("stores a result in a tensor of another kind")
         for other in self.values:
             if _memory(other) == _memory(args[0]):
                 self.values[other] = Refusal("changes a tensor through a view of it")
@@ -210,10 +210,8 @@ class Trace(TorchDispatchMode):
 
     def reduce(self, name: str, x: Tensor, term: Term, named: dict[str, Any]) -> Any:
         require(x.dim() and not term.is_norm)
-        dims = tree_leaves(named.get("dim") if named.get("dim") is not None else []) or range(
-            x.dim()
-        )
-        dims = {dim % x.dim() for dim in dims}
+        asked = [dim for dim in tree_leaves(named.get("dim")) if dim is not None]
+        dims = {dim % x.dim() for dim in asked or range(x.dim())}
         over = frozenset(axis for dim in dims if (axis := term.axes[dim]) is not None)
         count = math.prod(x.shape[dim] for dim in dims)
         left = [dim for dim in range(x.dim()) if named.get("keepdim") or dim not in dims]

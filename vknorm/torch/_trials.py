@@ -5,10 +5,12 @@ import inspect
 import math
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
@@ -55,13 +57,15 @@ def state(value: Any, depth: int = 4, *, exact: bool = False) -> Hashable:
         return value
     if isinstance(value, Tensor):
         return id(value) if exact else (value.shape, value.dtype)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tobytes()
     if isinstance(value, nn.Module) and depth:
         own = {key: item for key, item in vars(value).items() if key not in _BOOKKEEPING}
         own |= own.pop("_parameters") | own.pop("_buffers") | own.pop("_modules")
-        return type(value), _has_hooks(value), state(own, depth, exact=exact)
+        return id(type(value)), _has_hooks(value), state(own, depth, exact=exact)
     if isinstance(value, dict) and depth:
         return tuple((key, state(item, depth - 1, exact=exact)) for key, item in value.items())
-    if isinstance(value, list | tuple | set) and depth:
+    if isinstance(value, list | tuple | set | deque) and depth:
         return tuple(state(item, depth - 1, exact=exact) for item in value)
     if hasattr(value, "__dict__") and not callable(value) and depth:  # a configuration, say
         return state(vars(value), depth, exact=exact)
@@ -92,9 +96,21 @@ def examine(module: nn.Module) -> Verdict:
 
 def _apart(function: Callable[[], Result]) -> Result:
     """A new thread is outside the caller's modes: a compiler's, a profiler's, a default device."""
-    require(not threading.current_thread().name.startswith(__name__), "calls another norm")
-    with _lock, ThreadPoolExecutor(1, __name__) as thread:
-        return thread.submit(function).result()
+    require(threading.current_thread().name != __name__, "calls another norm")
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            with _lock:
+                future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    # Not an executor, which takes no work once the main thread has ended.
+    thread = threading.Thread(target=run, name=__name__)
+    thread.start()
+    thread.join()
+    return future.result()
 
 
 def _examine(module: nn.Module, tensors: list[Tensor]) -> Verdict:
@@ -172,9 +188,13 @@ def _stand_in(module: nn.Module, path: str, tensors: dict[str, Tensor], evaluati
             return tensors[path + name]
         if type(value) in (list, set):
             return type(value)(copied("", item) for item in value)
+        if isinstance(value, deque | np.ndarray):
+            return value.copy()
         return {k: copied("", v) for k, v in value.items()} if type(value) is dict else value
 
-    cls = next(c for c in type(module).__mro__ if c in ORIGINALS or not issubclass(c, Converted))
+    cls: Any = next(
+        c for c in type(module).__mro__ if c in ORIGINALS or not issubclass(c, Converted)
+    )
     twin = object.__new__(ORIGINALS.get(cls, cls))
     for key, value in vars(module).items():
         if key in ("_parameters", "_buffers", "_modules"):
