@@ -36,18 +36,6 @@ Stat partial_of(vec3 values, uint slab) {
     return Stat(min(p.slab_rows, p.height - slab * p.slab_rows) * p.cell_width, values.x, values.y, values.z);
 }
 
-Tile written;
-Scaling scaling;
-float origin = 0;
-bool fell_back = false;
-
-void load_meanwhile() {
-    Tile t = written;
-    if (CENTRED) origin = load_input(t.batch * p.height * p.width + t.column + my_cell(t) * p.cell_width, 1)[0].x;
-    scaling = my_affine(t);
-    if ((p.lag != 0 || fell_back) && t.index < t.end) hold(t, t.index, my_pre_bias(t));
-}
-
 #define Partial Stat
 #define NO_PARTIAL NOTHING
 #define ZEROS_SLOT SLOT(3, 7)
@@ -57,11 +45,13 @@ shared vec2 cells[WORKGROUP / TEAM];
 
 void main() {
     uint unit = TILE - p.lag;
-    Tile t = written = tile_at(unit);
+    Tile t = tile_at(unit);
     find_runs(t);
-    Stat mine = exchanged(TILE, is_live(unit) ? unit - t.slab : p.first, is_live(unit) ? p.slabs : 0);
-    Stat stat = team_merge(mine, origin);
+    Scaling scaling = my_affine(t);
+    float origin = CENTRED ? load_input(t.batch * p.height * p.width + t.column + my_cell(t) * p.cell_width, 1)[0].x : 0;
+    Stat stat = team_merge(exchanged(TILE, unit - t.slab, is_live(unit) ? p.slabs : 0), origin);
     if (MEMBER == 0) cells[TEAM_NUMBER] = mean_and_scale(stat, p.eps);
+    if ((p.lag != 0 || fell_back) && t.index < t.end) hold(t, t.index, my_pre_bias(t));
     barrier();
     if (t.index >= t.end) return;
 

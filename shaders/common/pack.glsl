@@ -45,6 +45,8 @@ vec2 widen(uint word, uint type) {
     return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
+Pack widen(uvec4 raw, uint type) { return Pack(widen(raw.x, type), widen(raw.y, type), widen(raw.z, type), widen(raw.w, type)); }
+
 // Rounds to nearest, ties to even.
 uint narrow(vec2 pair, uint type) {
     uint word;
@@ -97,7 +99,7 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
         if (width == 1) return splat(widen(name##_words[i >> 1] >> (i << 4 & 16), type).x); \
         uvec4 raw = width == 2 ? uvec4(name##_words[i >> 1]) \
                   : width == 4 ? name##_pairs[i >> 2].xyxy : words(name##_quads[i >> 3]); \
-        return Pack(widen(raw.x, type), widen(raw.y, type), widen(raw.z, type), widen(raw.w, type)); \
+        return widen(raw, type); \
     }
 
 // The other half of a lone 16-bit element's word may be another invocation's, or lie outside the

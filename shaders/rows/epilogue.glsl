@@ -6,7 +6,6 @@
 #include "common/gate.glsl"
 
 struct Affine { Line line; Pack gate; };
-const Affine NO_AFFINE = Affine(Line(Pack(0), Pack(0)), Pack(0));
 
 Affine affine_for(Segment s, uint index, uint width) { return Affine(line_for(s, index, width), gate_for(index, width)); }
 

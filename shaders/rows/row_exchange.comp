@@ -7,7 +7,6 @@
 
 layout(push_constant) uniform Push { ROW_PUSH CHANNEL_PUSH INPUT_PUSH AFFINE_PUSH uint sum_at, gate_at, zeros_at, lag; } p;
 
-#define SCALING_LOADS
 const bool MEASURE = false;
 #include "rows/traversal.glsl"
 #include "rows/channels.glsl"
@@ -17,12 +16,6 @@ const bool MEASURE = false;
 #include "rows/measure.glsl"
 
 Segment written;
-float origin = 0;
-bool fell_back = false;
-vec2 scaling_for(Segment s);
-
-#include "rows/epilogue.glsl"
-#include "rows/streaming.glsl"
 
 vec3 measure_unit(uint unit) {
     Stat s = measure(with_channels(segment_at(unit)));
@@ -34,19 +27,18 @@ Stat partial_of(vec3 values, uint number) {
     return Stat(s.packs * WIDTH + s.edges, values.x, values.y, values.z);
 }
 
-void load_meanwhile() {
-    if (CENTRED) origin = load_sum(written, written.start, 1)[0].x;
-    load_ahead(written);
-}
-
 #define Partial Stat
 #define NO_PARTIAL NOTHING
 #define ZEROS_SLOT SLOT(3, 7)
 #include "statistics/exchange.glsl"
 
 vec2 scaling_for(Segment s) {
+    float origin = CENTRED ? load_sum(s, s.start, 1)[0].x : 0;
     Stat mine = exchanged(UNIT, s.row * p.segments, s.live ? p.segments : 0);
     return mean_and_scale(team_merge(mine, origin), p.eps);
 }
+
+#include "rows/epilogue.glsl"
+#include "rows/streaming.glsl"
 
 void main() { apply(written = with_channels(segment_at(UNIT - p.lag))); }

@@ -7,22 +7,14 @@
 
 layout(push_constant) uniform Push { ROW_PUSH SCORE_PUSH uint y_at, zeros_at, lag; } p;
 
-#define SCALING_LOADS
 const bool MEASURE = false;
 #include "softmax/partial.glsl"
 #include "rows/traversal.glsl"
 #include "softmax/scores.glsl"
 #include "softmax/measure.glsl"
 
-Segment written;
-bool fell_back = false;
-vec2 scaling_for(Segment s);
-
-#include "softmax/writing.glsl"
-
 #define measure_unit(unit) measure(segment_at(unit))
 #define partial_of(values, number) (values)
-#define load_meanwhile() load_ahead(written)
 #define Partial vec3
 #define NO_PARTIAL vec3(LOWEST, 0, 0)
 #define ZEROS_SLOT 3
@@ -32,4 +24,6 @@ vec2 scaling_for(Segment s) {
     return scaling_of(team_merge(exchanged(UNIT, s.row * p.segments, s.live ? p.segments : 0)));
 }
 
-void main() { apply(written = segment_at(UNIT - p.lag)); }
+#include "softmax/writing.glsl"
+
+void main() { apply(segment_at(UNIT - p.lag)); }

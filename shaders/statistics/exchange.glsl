@@ -1,66 +1,66 @@
 // Workgroups of one dispatch hand each other their partials, through memory that starts as zeros.
-// Needs ZEROS_SLOT; a type Partial, with NO_PARTIAL and `merged`; `bool fell_back`; and these:
-//   vec3 measure_unit(unit), the same for all members of a team
-//   Partial partial_of(vec3 measured, number within its group)
-//   void load_meanwhile(), for all that writing needs: each wait for memory in turn costs a tenth
+// Needs ZEROS_SLOT; `vec3 measure_unit(unit)`, the same for all members of a team; and a type
+// Partial, with NO_PARTIAL, `merged` and `Partial partial_of(vec3, number)`.
 //
 // Vulkan does not promise that another workgroup makes progress, so a wait is bounded. What is still
 // missing then, this workgroup measures itself, by the same instructions and so to the same bits.
 // Each word says for itself that it has arrived, by not being 0, so relaxed atomics are enough.
 
+layout(constant_id = 37) const bool SOA = false;
 layout(constant_id = 38) const uint PATIENCE = 2000;  // looks, in all
 layout(constant_id = 39) const bool WITHHELD = false;  // makes every wait fail, for tests
 layout(binding = ZEROS_SLOT) coherent buffer zeros1 { uint zeros_words[]; };
 
-const uint AHEAD = 2, NONE = ~0u;  // partials that a member looks for at once
-#define WORD(unit, k) zeros_words[(((unit) - p.first) * (WORKGROUP / TEAM) + TEAM_NUMBER) * 3 + (k) + p.zeros_at]
+layout(constant_id = 36) const uint AHEAD = 2;  // partials that a member looks for at once
+const uint NONE = ~0u;
 #define RELAXED gl_ScopeDevice, 0, 0
 shared uint missing;
-uvec3 seen[AHEAD];
+bool fell_back = false;
+
+uint word_of(uint unit, uint k) {
+    if (SOA) return (TEAM_NUMBER * 3 + k) * (p.end - p.first) + unit - p.first + p.zeros_at;
+    return ((unit - p.first) * (WORKGROUP / TEAM) + TEAM_NUMBER) * 3 + k + p.zeros_at;
+}
 
 void announce(uint unit, vec3 values) {
     uvec3 words = max(~floatBitsToUint(values), 1);  // which leaves a NaN a NaN
-    [[unroll]] for (uint k = 0; k < 3; k++) atomicStore(WORD(unit, k), words[k], RELAXED);
+    [[unroll]] for (uint k = 0; k < 3; k++) atomicStore(zeros_words[word_of(unit, k)], words[k], RELAXED);
 }
 
-// Looks for the partials of this member from the unit `start` on, as far as `last`.
-void look(uint start, uint last) {
-    [[unroll]] for (uint k = 0; k < 3 * AHEAD; k++)
-        seen[k / 3][k % 3] = atomicLoad(WORD(min(start + k / 3 * TEAM, last), k % 3), RELAXED);
-}
-
-uint unseen(uint start, uint last) {
-    uint unit = NONE;
-    [[unroll]] for (uint k = 0; k < AHEAD; k++)
-        if (min(seen[k].x, min(seen[k].y, seen[k].z)) == 0) unit = min(start + k * TEAM, last);
-    return unit;
+uvec3 look_for(uint unit) {
+    uvec3 words;
+    [[unroll]] for (uint k = 0; k < 3; k++) words[k] = atomicLoad(zeros_words[word_of(unit, k)], RELAXED);
+    return words;
 }
 
 // Measures the unit `own`, and returns this member's share of the `count` partials from unit `first`.
 Partial exchanged(uint own, uint first, uint count) {
     Partial mine;
-    uint patience = PATIENCE, last = first + max(count, 1) - 1;
+    uint patience = PATIENCE;
     for (uint unit = own;;) {
         if (INVOCATION == 0) missing = NONE;
         vec3 measured = measure_unit(unit);
         if (MEMBER == 0 && unit < p.end && (fell_back || !WITHHELD)) announce(unit, measured);
-        if (fell_back) {
-            memoryBarrierBuffer();
-            barrier();
-        }
-        look(first + MEMBER, last);
-        load_meanwhile();
+        if (fell_back) memoryBarrierBuffer();
         barrier();
 
         mine = NO_PARTIAL;
-        for (uint number = MEMBER; number < count; number += AHEAD * TEAM) {
-            uint start = first + number;
-            if (number != MEMBER) look(start, last);
-            for (; unseen(start, last) != NONE && patience > 0; patience--) look(start, last);
-            if (unseen(start, last) != NONE) atomicMin(missing, unseen(start, last));
+        for (uint start = MEMBER; start < count; start += AHEAD * TEAM) {
+            uvec3 words[AHEAD];
+            uint absent;
+            for (;; patience--) {
+                absent = NONE;
+                [[unroll]] for (uint k = 0; k < AHEAD; k++) {
+                    uint wanted = first + min(start + k * TEAM, count - 1);
+                    words[k] = look_for(wanted);
+                    if (any(equal(words[k], uvec3(0)))) absent = wanted;
+                }
+                if (absent == NONE || patience == 0) break;
+            }
+            if (absent != NONE) atomicMin(missing, absent);
             [[unroll]] for (uint k = 0; k < AHEAD; k++) {
-                if (number + k * TEAM < count)
-                    mine = merged(mine, partial_of(uintBitsToFloat(~seen[k]), number + k * TEAM));
+                uint number = start + k * TEAM;
+                if (number < count) mine = merged(mine, partial_of(uintBitsToFloat(~words[k]), number));
             }
         }
         barrier();

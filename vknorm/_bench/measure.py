@@ -1,15 +1,11 @@
 """One row of the benchmark: check its result, then time it and a copy."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 import vknorm
-from vknorm._api.internal import OPERATIONS, check_size, rotation, timed
-from vknorm._bench.workloads import ARITHMETIC, FUNCTIONS, TENSORS, Arguments, Workload
-from vknorm._core.view import dense
-from vknorm.testing import assert_accurate
+from vknorm._api.internal import OPERATIONS, rotation, timed
+from vknorm._bench.staged import Staged, on_device
+from vknorm._bench.workloads import FUNCTIONS, Arguments, Workload
 from vknorm.testing._runner import run_trial
 from vknorm.testing._trial import Trial
 
@@ -36,42 +32,13 @@ class Row:
         return tensors * self.workload.nbytes / self.microseconds / 1e3
 
 
-def on_device(arguments: Arguments, device: vknorm.Device) -> Arguments:
-    return {
-        name: vknorm.asarray(a, a.dtype, device) if isinstance(a, np.ndarray) else a
-        for name, a in arguments.items()
-    }
-
-
 def measure(workload: Workload, device: vknorm.Device, host: Arguments | None = None) -> Row:
     """`host` is the workload's arguments, if they are at hand."""
     try:
-        check_size(
-            "x", dense(workload.dtype, workload.shape), device.info.limits["max_tensor_bytes"]
-        )
-        host = host or workload.arguments()
-        arguments = on_device(host, device)
-        tensors = {name: arguments.pop(name) for name in TENSORS if name in arguments}
-        x = tensors["x"]
-        # The first array is what is copied. A second input adds half to the bytes that move.
-        first = (
-            [vknorm.asarray(np.resize(host["x"], x.size * 3 // 2), device=device)]
-            if len(tensors) > 1
-            else []
-        )
-        sets = rotation([*first, *tensors.values(), x])
-
-        def operation(*arrays: vknorm.Array) -> Any:
-            *inputs, out = arrays[len(first) :]
-            given = dict(zip(tensors, inputs, strict=True))
-            if workload.op in ARITHMETIC:
-                return ARITHMETIC[workload.op](**given)
-            return getattr(vknorm, workload.function)(**given, out=out, **arguments)
-
-        sets[0][-1][...] = np.nan
-        if reason := _fault(workload, host, operation(*sets[0]).numpy()):
+        staged = Staged(workload, device, host)
+        if reason := staged.fault():
             return Row(workload, "failed", reason)
-        timing = timed(operation, sets)
+        timing = timed(staged, staged.sets)
         return Row(workload, "ok", "", timing.microseconds, timing.copy_microseconds)
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
@@ -109,20 +76,3 @@ def measure_case(case: Trial, device: vknorm.Device) -> Row:
         return Row(workload, "ok", "", timing.microseconds, timing.copy_microseconds, len(large))
     except MemoryError as error:
         return Row(workload, "skipped", str(error) or "the host is out of memory")
-
-
-def _fault(workload: Workload, arguments: Arguments, y: Any) -> str:
-    """Say what is wrong with a result that was all NaN before the call."""
-    if np.isnan(y).any():
-        return "some elements are NaN, or were not written"
-    try:
-        for result, part in workload.parts(arguments, y):
-            if workload.op in ARITHMETIC:
-                exact = ARITHMETIC[workload.op](**{n: a.astype("f8") for n, a in part.items()})
-                unit = {"float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}[workload.dtype]
-                np.testing.assert_allclose(result.astype("f8"), exact, unit, 2**-24)
-            else:
-                assert_accurate(result, workload.function, **part)
-    except AssertionError as error:
-        return " ".join(str(error).split())
-    return ""

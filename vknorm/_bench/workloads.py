@@ -101,6 +101,8 @@ class Workload:
         """An array in which `within` finds x's values, in the layout of the argument `name`."""
         if self.pack:
             batch, channels, *rest = self.shape
+            if self.trailing:
+                raise ValueError(f"{self.op} has no channels to pack")
             if channels % self.pack:
                 raise ValueError(f"{self.layout} needs a multiple of {self.pack} channels")
             split = x.reshape(batch, -1, self.pack, *rest)

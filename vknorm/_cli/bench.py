@@ -14,7 +14,13 @@ from typing import Any
 import vknorm
 from vknorm._bench import report
 from vknorm._bench.measure import Row, measure, measure_case
-from vknorm._bench.workloads import FUNCTIONS, Workload, further_workloads, standard_workloads
+from vknorm._bench.workloads import (
+    FUNCTIONS,
+    PACKS,
+    Workload,
+    further_workloads,
+    standard_workloads,
+)
 from vknorm._cli import models
 from vknorm._cli.flags import flag
 from vknorm._core.files import replacing
@@ -42,13 +48,14 @@ def add_parser(subparsers: Any) -> None:
         "--filter", metavar="TEXT", help="only workloads whose name or operation has TEXT"
     )
     parser.add_argument(
-        "--further", action="store_true", help="time softmax, arithmetic and the like instead"
+        "--further", action="store_true", help="time softmax, views, packed channels and so on"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
     own = parser.add_argument_group("a shape of your own")
     own.add_argument("--shape", help="channels first, whatever the layout, such as 2,320,64,64")
     own.add_argument("--op", choices=[*FUNCTIONS, FUNCTIONS["lrn"]], help="by default group_norm")
-    own.add_argument("--layout", type=str.upper, choices=("NCHW", "NHWC"), help="by default NCHW")
+    layouts = "NCHW", "NHWC", *PACKS
+    own.add_argument("--layout", type=str.upper, choices=layouts, help="by default NCHW")
     own.add_argument("--num-groups", type=int, metavar="G", help="for group_norm; by default 32")
     own.add_argument("--activation", metavar="NAME")
     models.add_arguments(parser)

@@ -25,7 +25,14 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     operands, early = {**work.tensors, **work.values}, schedule.early_affine
     if schedule.method == "exchange":
         packs = max(schedule.segment // rows.width, 1)
-        launch("row_exchange", packs, operands, EARLY_AFFINE=early, LATE_LOAD=schedule.late_load)
+        launch(
+            "row_exchange",
+            packs,
+            operands,
+            EARLY_AFFINE=early,
+            LATE_LOAD=schedule.late_load == 1,
+            WANT_COMPACT=schedule.late_load == 2,
+        )
         return
     if schedule.method != "split":
         part = round_up(ceil_div(rows.packs, schedule.shares), 8) * (schedule.shares > 1)

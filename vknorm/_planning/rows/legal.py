@@ -120,7 +120,7 @@ def candidates(rows: Rows) -> Iterator[Schedule]:
     most_rounds = _MOST_SOFTMAX_ROUNDS if rows.work.mask else _MOST_ROUNDS
     for team, packs, lag in itertools.product(teams[6:10], (2, 3, 4, 6, 8), exchange.LAGS):
         if rows.may_exchange(team, segment := rows.segment(team, packs), lag):
-            for early, late in (True, False), (False, False), (False, True):
+            for early, late in (True, 0), (False, 0), (False, 1), (False, 2):
                 yield Schedule("exchange", team, packs, 1, early, segment, False, lag, late)
     for method, team in itertools.product(rows.methods, teams):
         held = rows.held_packs(team)
