@@ -24,6 +24,7 @@ from vknorm._core.errors import (
     ShaderError,
     UnsupportedError,
 )
+from vknorm._core.version import VERSION as _VERSION
 from vknorm._ops.affine import batch_norm, scale_shift
 from vknorm._ops.coefficients import coefficients
 from vknorm._ops.declaration import OPERATIONS as _OPERATIONS
@@ -31,7 +32,7 @@ from vknorm._ops.lrn import local_response_norm
 from vknorm._ops.norms import group_norm, instance_norm, layer_norm, moments, normalize, rms_norm
 from vknorm._ops.softmax import log_softmax, softmax
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "Array",

@@ -1,19 +1,27 @@
 """Graphs: calls that were recorded once, and are replayed without planning."""
 
+import inspect
+import os
+import re
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from vknorm._api.array import Array, unwrapped, wrap
 from vknorm._api.device import DeviceLike, check_device, engine_of, resolve
 from vknorm._core.errors import Error
 from vknorm._core.host import host_array
+from vknorm._core.version import VERSION
 from vknorm._core.view import dense
 from vknorm._execution.binding import check_size, host_signature, host_view
 from vknorm._execution.calls import copy, recording, recordings, to_host
 from vknorm._execution.engine import Resident
 from vknorm._execution.recording import Recording
 from vknorm._execution.replay import Replay
+from vknorm._export.bundle import target_for
+from vknorm._export.folder import FORMS, write_export
+from vknorm._export.graphs import bundle_of_graph
 
 
 class Graph:
@@ -32,6 +40,7 @@ class Graph:
 
     _replay: Replay
     _returned: Any  # by the function, with stand-ins
+    _names: list[str]  # of its inputs
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make a Graph with vknorm.capture")
@@ -53,6 +62,37 @@ class Graph:
         return _mapped(
             self._returned, lambda a: deliver(Resident(made[places[a.storage]].storage, a.view))
         )
+
+    def export(
+        self, folder: str | os.PathLike[str], *, profile: str = "minimum", format: str = "json"
+    ) -> None:
+        """Write these calls for an engine without Python, planned afresh for a profile.
+
+        Inputs have the names of the captured function's parameters. The results are "out", or
+        "out0", "out1" and so on. Other Arrays that it uses go in with their present values.
+
+        Parameters
+        ----------
+        folder : path
+            An earlier export in it is replaced, and other files stay.
+        profile : str
+            As for `Device`.
+        format : {"json", "c"}
+            plan.json with its modules and weights, or one C header, plan.h.
+
+        Raises
+        ------
+        UnsupportedError
+            If a `Kernel` has images or uniform blocks, or exceeds a limit of the profile.
+        """
+        if format not in FORMS:
+            raise ValueError(f"format must be 'json' or 'c'; got {format!r}")
+        if recording():
+            raise Error("a Graph cannot be exported inside vknorm.capture")
+        path, target = Path(folder), target_for(profile)
+        bundle = bundle_of_graph(self._replay, self._names, target, profile)
+        about = {"generator": f"vknorm {VERSION}", "operation": "graph", "profile": profile.lower()}
+        write_export(path, bundle, format, 2, about)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{view.dtype} {view.shape}" for view in self._replay.views)
@@ -110,11 +150,23 @@ def capture(fn: Callable[..., Any], *arrays: Any, device: DeviceLike = None) -> 
         check_device(device, record.engine)
     graph = object.__new__(Graph)
     graph._replay, graph._returned = Replay(record, inputs, results), returned
+    graph._names = _names(fn, len(inputs))
     return graph
 
 
 def replay_of(graph: Graph) -> Replay:
     return graph._replay
+
+
+def _names(fn: Callable[..., Any], count: int) -> list[str]:
+    """Those of its parameters, where they are plain and no other buffer could have them."""
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:
+        parameters = []
+    taken = re.compile(r"(in|out|constant|state)\d*")
+    own = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD] + ["in"] * count
+    return [f"in{i}" if taken.fullmatch(name) else name for i, name in enumerate(own[:count])]
 
 
 def _stand_ins(record: Recording, arrays: Sequence[Any], device: DeviceLike) -> list[Resident]:

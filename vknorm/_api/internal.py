@@ -12,6 +12,9 @@ from vknorm._api.operations import call
 from vknorm._execution.binding import Call, check_size, prepare
 from vknorm._execution.engine import Engine
 from vknorm._execution.launching import watcher
+from vknorm._export.bundle import target_for
+from vknorm._export.calls import bundle_of
+from vknorm._export.folder import FORMS, write_export
 from vknorm._ops import probe
 from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN

@@ -1,20 +1,32 @@
 """`vknorm export`: the SPIR-V and the plan of one call, for an engine without Python."""
 
 import argparse
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vknorm._api.internal import OPERATIONS, PROFILES, Operation, tuning
+import vknorm
+from vknorm._api.internal import (
+    FORMS,
+    OPERATIONS,
+    PROFILES,
+    Operation,
+    bundle_of,
+    target_for,
+    tuning,
+    write_export,
+)
 from vknorm._cli import flags
-from vknorm._cli.plan_files import export_call, write_export
 from vknorm._core.host import DTYPES
-from vknorm._core.view import Shape, View, dense
+from vknorm._core.view import MAX_ELEMENTS, View, dense
 
 _EXAMPLES = (
     "group_norm -o exported --shape 1,128,256,256 --dtype float16 --num-groups 32 --weight 128",
     "instance_norm -o exported --shape 1,64,64,32 --channel-axis -1 --in-place",
     "layer_norm -o exported --shape 197,768 --normalized-shape 768 --weight 768 --bias 768",
     "rms_norm -o exported --shape 1,2048 --normalized-shape 2048 --residual 1,2048 --sum-in-place",
+    "rms_norm -o exported --shape 1,T,576 --dim T=1:4096 --normalized-shape 576 --format c",
     "normalize -o exported --shape 16,384",
     "local_response_norm -o exported --shape 1,96,55,55 --size 5",
     "softmax -o exported --shape 1,12,77,77 --scale 0.125 --mask 1,1,1,77 --mask-dtype bool",
@@ -24,10 +36,11 @@ _EXAMPLES = (
     "coefficients -o exported --shape 1,32 --var 1,32 --weight 128",
     "scale_shift -o exported --shape 1,64,56,56 --dtype float16 --scale 64 --scale-dtype float32",
 )
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 def add_parser(subparsers: Any) -> None:
-    summary = "write the SPIR-V and a JSON plan for a native engine; needs no device"
+    summary = "write the SPIR-V and a plan for a native engine; needs no device"
     for operation, parser in flags.operation_parsers(subparsers, "export", summary, _EXAMPLES):
         lead, *others = operation.reads
         parser.add_argument(
@@ -50,6 +63,21 @@ def add_parser(subparsers: Any) -> None:
             help="the limits to plan for (default: minimum, which every Vulkan device meets)",
         )
         parser.add_argument(
+            "--dim",
+            type=_dimension,
+            action="append",
+            default=[],
+            metavar="NAME=MIN:MAX[:STEP]",
+            help="a length that shapes may name, and that the engine gives at run time",
+        )
+        parser.add_argument(
+            "--format",
+            type=str.lower,
+            choices=FORMS,
+            default="json",
+            help="json for plan.json and its modules (the default), or c for plan.h",
+        )
+        parser.add_argument(
             "--tuning", type=Path, metavar="FILE", help="plan with what `vknorm tune` found"
         )
         if "out" in operation.arrays:
@@ -69,23 +97,61 @@ def add_parser(subparsers: Any) -> None:
             flags.add_dtype(parser, f"{name}_dtype", dtypes, "default: --dtype", metavar="DTYPE")
 
 
-def _shape(text: str) -> Shape:
+def _shape(text: str) -> tuple[int | str, ...]:
     value = flags.literal(text)
     shape = value if isinstance(value, tuple) else (value,)
-    if not all(isinstance(n, int) and n > 0 for n in shape):
+    if not all(n > 0 if isinstance(n, int) else re.fullmatch(_NAME, str(n)) for n in shape):
         raise argparse.ArgumentTypeError(
             f"must be lengths of at least 1, separated by commas; got {text!r}"
         )
     return shape
 
 
+def _dimension(text: str) -> tuple[str, range]:
+    if match := re.fullmatch(
+        rf"({_NAME})=([0-9]{{1,10}}):([0-9]{{1,10}})(?::([0-9]{{1,10}}))?", text
+    ):
+        least, most, step = (int(number or 1) for number in match.groups()[1:])
+        if 1 <= least <= most <= MAX_ELEMENTS and step:
+            return match[1], range(least, most + 1, step)
+    raise argparse.ArgumentTypeError(
+        f"must be NAME=MIN:MAX or NAME=MIN:MAX:STEP, with 1 <= MIN <= MAX < 2**31; got {text!r}"
+    )
+
+
 def run(args: argparse.Namespace) -> int:
-    operation = OPERATIONS[args.operation]
-    options = {name: getattr(args, name) for name in operation.options}
-    views = _views(operation, vars(args))
+    operation, given, symbols = OPERATIONS[args.operation], vars(args), dict(args.dim)
+    options = {name: given[name] for name in operation.options}
+    shapes = {name: given[name] for name in ("shape", *operation.reads[1:]) if given[name]}
+    named = {n for shape in shapes.values() for n in shape if isinstance(n, str)}
+    if len(symbols) < len(args.dim):
+        raise ValueError("--dim must give each name once")
+    for name in sorted(named ^ symbols.keys()):
+        if name in named:
+            raise ValueError(
+                f"a shape has the length {name}; give its range, as in --dim {name}=1:64"
+            )
+        raise ValueError(f"--dim names {name}, which no shape has")
+    lengths = {n: options[n] for n in ("normalized_shape", "num_groups") if n in options}
+
+    def arguments(sizes: Mapping[str, Any]) -> dict[str, Any]:
+        def filled(value: Any) -> Any:
+            return (
+                tuple(map(filled, value)) if isinstance(value, tuple) else sizes.get(value, value)
+            )
+
+        known = {name: filled(value) for name, value in (shapes | lengths).items()}
+        return options | known | _views(operation, given | known)
+
     winners = args.tuning and tuning.winners_to_export(args.tuning, args.profile)
-    plan, modules = export_call(operation, views, options, args.profile, winners)
-    write_export(args.output, plan, modules)
+    bundle = bundle_of(operation, arguments, symbols, target_for(args.profile, winners))
+    about = {
+        "generator": f"vknorm {vknorm.__version__}",
+        "operation": operation.name,
+        "arguments": ", ".join(f"{name}={value!r}" for name, value in options.items()),
+        "profile": args.profile,
+    }
+    write_export(args.output, bundle, args.format, 2 if symbols else 1, about)
     return 0
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from vknorm._core.symbols import Size
+
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _PLAIN_ACTIVATIONS = ("relu", "silu", "swish", "gelu", "gelu_tanh", "sigmoid", "tanh", "hardswish")
 
@@ -16,7 +18,7 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
     if not whole or (least is not None and value < least):
         wanted = "an integer" if least is None else f"an integer of at least {least}"
         raise ValueError(f"{name} must be {wanted}; got {value!r}")
-    return operator.index(value)
+    return value if type(value) is Size else operator.index(value)  # type: ignore[return-value]
 
 
 def integers(name: str, value: Any, least: int | None = None) -> tuple[int, ...]:

@@ -111,7 +111,9 @@ class View(NamedTuple):
 
     def overlaps(self, other: "View") -> bool:
         """Whether the two may share a byte."""
-        return self.slot == other.slot and share_memory(self.phantom(), other.phantom())
+        if self.slot != other.slot:
+            return False
+        return bool(self.size) if self == other else share_memory(self.phantom(), other.phantom())
 
     def coincides(self, other: "View") -> bool:
         """Whether each element has the same bytes in both."""

@@ -12,7 +12,7 @@ from vknorm._core.errors import OutOfMemoryError, size_text
 from vknorm._core.host import Placement, is_floating, placement, stored_dtype
 from vknorm._core.view import INTEGERS, MAX_ELEMENTS, Shape, View, dense, memory_order
 from vknorm._ops.declaration import Operation
-from vknorm._planning.builder import make_plan
+from vknorm._planning.builder import Problem, make_plan
 from vknorm._planning.plan import ALIGNMENT, Plan
 from vknorm._planning.strided import Floated
 from vknorm._planning.target import Target
@@ -47,6 +47,7 @@ class Call:
     views: Mapping[str, View] = field(default_factory=dict)  # of the arguments
     outputs: Mapping[str, View] = field(default_factory=dict)  # the results, then others written
     slots: int = 0  # without the scratch buffers
+    problem: Problem | None = None  # for planning it again
 
 
 def prepare(
@@ -99,6 +100,7 @@ def prepare(
         views,
         outputs,
         key[1],
+        problem if busy else None,
     )
 
 

@@ -139,7 +139,8 @@ def _prepare(engine: Engine, parameters: Parameters, signatures: Sequence[Any], 
     if 0 in grid:
         return Call(Plan())
 
-    plan = make_plan(Launch(shader, tuple(operands), images, grid), target, len(signatures))
+    problem = Launch(shader, tuple(operands), images, grid)
+    plan = make_plan(problem, target, len(signatures))
     (own,) = (dispatch for dispatch in plan.dispatches if dispatch.shader.foreign)
     _refuse(engine, shader.name, call_obstacles(own, target))
     hosts = {
@@ -155,6 +156,7 @@ def _prepare(engine: Engine, parameters: Parameters, signatures: Sequence[Any], 
         uploads=tuple((s, placement(h.view), lends and h.lendable) for s, h in hosts.items()),
         downloads=tuple((slot, placement(hosts[slot].view)) for slot in sorted(fetched)),
         slots=len(signatures),
+        problem=problem,
     )
 
 
@@ -202,4 +204,6 @@ def _record(
     uses = [
         (c.name, a, c.binding.written) for c, a in zip(parameters.contents, arrays, strict=True)
     ]
-    record.step(engine, Call(replace(plan, dispatches=dispatches)), uses)
+    problem = replace(job.call.problem, push=push) if isinstance(job.call.problem, Launch) else None
+    call = Call(replace(plan, dispatches=dispatches), slots=len(values), problem=problem)
+    record.step(engine, call, uses)

@@ -1,7 +1,7 @@
 """Takes one thread's calls inside `capture`, and joins their plans into one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,9 @@ from vknorm._execution.engine import Engine, Resident, Storage
 from vknorm._execution.transfers import upload
 from vknorm._ops.copy import COPY
 from vknorm._ops.declaration import Operation
+from vknorm._planning.builder import Problem, make_plan
 from vknorm._planning.plan import Dispatch, Plan
+from vknorm._planning.target import Target
 from vknorm._runtime.pool import size_class
 
 
@@ -91,6 +93,27 @@ class Recording:
         self.sizes |= scratch
         self._steps.append(_Step(call, [*(a and a.storage for a in (*arrays, *made)), *scratch]))
         return made
+
+    def emptied(self) -> "Recording":
+        """One with the same buffers, and no steps."""
+        other = Recording()
+        other.sizes = self.sizes.copy()
+        return other
+
+    def extend(self, other: "Recording", target: Target) -> None:
+        """Add another's steps, planned for this target."""
+        for step in other._steps:  # noqa: SLF001
+            if problem := step.call.problem:
+                self.plan(problem, step.buffers[: step.call.slots], target, step.call.scalars)
+
+    def plan(
+        self, problem: Problem, buffers: list[object], target: Target, scalars: Mapping[str, float]
+    ) -> None:
+        """Add a step over buffers whose sizes are known."""
+        plan = make_plan(problem, target, len(buffers))
+        scratch = {object(): size for size in plan.scratch}
+        self.sizes |= scratch
+        self._steps.append(_Step(Call(plan, scalars), [*buffers, *scratch]))
 
     def link(self, lasting: Sequence[object]) -> Plan:
         """Join the steps. `lasting` buffers take the first slots; the others share scratch."""

@@ -26,6 +26,7 @@ class Replay:
     ) -> None:
         if recording.engine is None:
             raise ValueError("fn must take or use at least one Array; it had none")
+        self.recording, self.inputs, self.results = recording, inputs, results
         self.engine, self.session = recording.engine, recording.engine.session
         self.device, self.views = self.engine.owner(), [array.view for array in inputs]
         self._written = [any(recording.uses[array.storage].values()) for array in inputs]

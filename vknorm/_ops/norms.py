@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from vknorm._ops.declaration import (
     operation,
 )
 from vknorm._planning.builder import present
+from vknorm._planning.integers import gcd
 from vknorm._planning.normalization import Moments, Normalize
 
 _FLOAT32_EPSILON = 2.0**-23
@@ -108,7 +108,7 @@ def _groups(x: View, axes: Shape, groups: int) -> tuple[Shape, str, int]:
         axis, parts = outer, (groups, size // max(pack, 1))
         roles = ["c" if a in inner else role for a, role in enumerate(roles)]
     else:
-        cell = math.gcd(size, pack)
+        cell = gcd(pack, size)
         axis, parts, roles[outer], joined = inner[0], (pack // cell, cell), "k", size // cell
     roles[axis] = "gc"
     return (*x.shape[:axis], *parts, *x.shape[axis + 1 :]), "".join(roles), joined

@@ -2,11 +2,13 @@
 
 import functools
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol
 
 from vknorm._core.errors import OutOfMemoryError, ShaderError, size_text
+from vknorm._core.symbols import concrete, is_symbolic, unnoted
 from vknorm._core.view import Shape, View, dense
 from vknorm._planning.gapped import Gapped, grain_of
 from vknorm._planning.integers import Span, ceil_div, round_up
@@ -54,6 +56,7 @@ class Pass:
     """A shader over numbered units of work.
 
     `spans(first, end)` gives, for each operand, the element indices that those units touch.
+    It is asked only if the whole operands do not fit one dispatch.
     """
 
     shader: Shader
@@ -114,12 +117,48 @@ class Builder:
 
     def launch(self, work: Pass, end: int) -> None:
         """Add the dispatches that run units 0 to `end` - 1."""
-        first, work = 0, replace(work, shader=self._with_short_stores(work))
+        work = replace(work, shader=self._with_short_stores(work))
         most = (self.target.max_workgroups - work.spare) * (work.workgroup // work.team)
+        whole = replace(work, spans=lambda *_: {})
+        if end and end <= most and self._fits(whole, 0, end):
+            return self._dispatch(whole, 0, end)
+        symbolic = is_symbolic(end, *(view.size for view in work.operands.values()))
+        for first, stop in (self._even_parts if symbolic else self._parts)(work, end, most):
+            self._dispatch(work, first, stop)
+
+    def _parts(self, work: Pass, end: int, most: int) -> Iterator[Span]:
+        """Each is as long as fits."""
+
+        def too_many(count: int) -> bool:
+            return not self._fits(work, first, count)
+
+        first = 0
         while first < end:
-            count = self._units_that_fit(work, first, min(end - first, most))
-            self._dispatch(work, first, first + count)
+            counts = range(work.together, min(end - first, most) + 1, work.together)
+            if not counts or too_many(counts[0]):
+                raise DoesNotFit
+            count = counts[
+                bisect_left(counts, True, key=too_many) - 1 if too_many(counts[-1]) else -1
+            ]
+            yield first, first + count
             first += count
+
+    def _even_parts(self, work: Pass, end: int, most: int) -> list[Span]:
+        """A fixed number of them, which also serves sizes that are somewhat smaller."""
+
+        def fits(part: Span) -> bool:
+            first, stop = part
+            return 0 < stop - first <= most and self._fits(work, first, stop - first)
+
+        with unnoted():
+            count = len(list(self._parts(work, concrete(end), most)))
+        for tried in range(count, 2 * count + 1):
+            parts = list(pairwise(end * part // tried for part in range(tried + 1)))
+            with unnoted():
+                found = all(map(fits, parts))
+            if found and all(map(fits, parts)):
+                return parts
+        raise DoesNotFit
 
     def _with_short_stores(self, work: Pass) -> Shader:
         """The variant for 16-bit results that do not come in whole words, if there is one."""
@@ -145,25 +184,13 @@ class Builder:
         work = Pass(self.shaders["copy"], {}, {}, operands, spans, self.target.workgroup())
         self.launch(work, count)
 
-    def _units_that_fit(self, work: Pass, first: int, most: int) -> int:
-        def too_many(count: int) -> bool:
-            if count > 1 and work.rereads * count * QUAD > self.target.submission_bytes:
-                return True
-            bound = self._bound(work, first, first + count).values()
-            if any(r.size > MOST_ZEROS for b in bound for r in b.values() if r.slot == ZEROS):
-                return True
-            return any(sum(r.size for r in b.values()) > self.target.span_bytes for b in bound)
-
-        counts = range(work.together, most + 1, work.together)
-        fitting = (
-            len(counts)
-            if counts and not too_many(counts[-1])
-            else bisect_left(counts, True, key=too_many)
-        )
-        count = fitting * work.together
-        if count == 0:
-            raise DoesNotFit
-        return count
+    def _fits(self, work: Pass, first: int, count: int) -> bool:
+        if work.rereads * count * QUAD > self.target.submission_bytes and count > 1:
+            return False
+        bound = self._bound(work, first, first + count).values()
+        if any(r.size > MOST_ZEROS for b in bound for r in b.values() if r.slot == ZEROS):
+            return False
+        return all(sum(r.size for r in b.values()) <= self.target.span_bytes for b in bound)
 
     def _bound(self, work: Pass, first: int, end: int) -> dict[int, dict[str, Range]]:
         """Binding -> the ranges of the operands that it serves."""
@@ -172,8 +199,8 @@ class Builder:
             raise ShaderError(f"{work.shader.name} has no binding for {min(unknown)}")
         bound: dict[int, dict[str, Range]] = {}
         for name, view in work.operands.items():
-            low, high = spans[name]
-            if isinstance(view, Gapped):
+            low, high = spans[name] if spans else view.extent
+            if spans and isinstance(view, Gapped):
                 low, high = view.place(low), view.place(high - 1) + 1
             low, high = ((view.offset + index) * view.itemsize for index in (low, high))
             start = low - low % ALIGNMENT

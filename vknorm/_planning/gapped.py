@@ -1,10 +1,9 @@
 """A view that a pass reads or writes where it lies, gaps and all: shaders/common/view.glsl."""
 
 import itertools
-import math
 
 from vknorm._core.view import Shape, View, coalesce
-from vknorm._planning.integers import reciprocal
+from vknorm._planning.integers import gcd, reciprocal
 
 _LEVELS = 2
 
@@ -47,4 +46,4 @@ def grain_of(view: View) -> int:
     """The widest access that is always aligned, in a view that a pass takes."""
     if not isinstance(view, Gapped):
         return 8
-    return math.gcd(8, view.offset, *itertools.chain(*view.levels()))
+    return gcd(8, view.offset, *itertools.chain(*view.levels()))

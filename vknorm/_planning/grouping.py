@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from vknorm._core.symbols import is_symbolic
 from vknorm._core.view import View
 from vknorm._planning.broadcast import Broadcast
 from vknorm._planning.builder import Builder, DoesNotFit, is_aligned
 from vknorm._planning.gapped import grain_of
-from vknorm._planning.integers import Span, wrapped
+from vknorm._planning.integers import Span, gcd, wrapped
 from vknorm._planning.strided import combine
 from vknorm._planning.target import Target
 from vknorm._planning.winners import ProblemClass
@@ -69,6 +70,11 @@ class Work:
     mask: Broadcast | None = None  # softmax's work has one, if only an absent one
 
     @property
+    def is_symbolic(self) -> bool:
+        x = self.tensors["x"]
+        return is_symbolic(*x.shape, *x.strides, *vars(self.grouping).values())
+
+    @property
     def nbytes(self) -> int:
         return self.tensors["x"].size * self.tensors["x"].itemsize
 
@@ -76,7 +82,7 @@ class Work:
     def widest_pack(self) -> int:
         # Stores of single elements are slow when those of neighbouring invocations lie far apart.
         scattered = "y" in self.tensors and grain_of(self.tensors["y"]) == 1
-        return math.gcd(16 // self.tensors["x"].itemsize, self.period or 0, 4 * scattered)
+        return gcd(16 // self.tensors["x"].itemsize, self.period or 0, 4 * scattered)
 
     @property
     def in_place(self) -> bool:

@@ -1,14 +1,31 @@
-"""The planner's arithmetic."""
+"""The planner's arithmetic. Any of its numbers may be a `Size`."""
+
+import math
+
+from vknorm._core.symbols import is_symbolic
 
 Span = tuple[int, int]
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + b - 1) // b
 
 
 def round_up(a: int, step: int) -> int:
     return ceil_div(a, step) * step
+
+
+def least(a: int, b: int) -> int:
+    """Unlike min, it sets no condition on a Size."""
+    return b + (a - b) * (a < b)
+
+
+def gcd(known: int, *others: int) -> int:
+    """Unlike math.gcd, it asks of a Size only what divides it."""
+    if all(type(n) is int for n in others):
+        return math.gcd(known, *others)
+    divisors = (d for d in range(known, 0, -1) if known % d == 0)
+    return next(d for d in divisors if all(n % d == 0 for n in others))
 
 
 def power_above(n: int) -> int:
@@ -28,5 +45,7 @@ def division(name: str, divisor: int) -> dict[str, int]:
 
 def wrapped(span: Span, period: int) -> Span:
     """Cover the remainders of a span."""
+    if is_symbolic(*span, period):
+        return 0, period
     first, last = span[0], span[1] - 1
     return (first % period, last % period + 1) if first // period == last // period else (0, period)

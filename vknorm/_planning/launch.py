@@ -27,6 +27,7 @@ class Launch:
     operands: tuple[Operand | None, ...]  # for each binding; None if the code does not use it
     images: Mapping[int, Texels]
     grid: tuple[int, int, int]
+    push: bytes = b""  # or else each call brings its own
 
     def plan(self, builder: Builder) -> None:
         bindings = self.shader.interface.bindings
@@ -58,7 +59,7 @@ class Launch:
                 # Vulkan has no empty range. Within one byte, an array of wider values is empty.
                 ranges.append(Range(builder.scratch("quad", (1,)).slot, 0, 1))
         work = sum(part.size for part in ranges)
-        push = bytes(self.shader.interface.push.size)  # each call brings its own
+        push = self.push or bytes(self.shader.interface.push.size)
         builder.add(Dispatch(self.shader, {}, push, tuple(ranges), self.grid, work, self.images))
         for key, view in written.items():
             if places[key].slot != view.slot:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vknorm._core.view import MAX_ELEMENTS, View
 from vknorm._planning.builder import Builder, DoesNotFit, Pass
-from vknorm._planning.integers import Span, ceil_div, division, wrapped
+from vknorm._planning.integers import Span, ceil_div, division, gcd, least, wrapped
 from vknorm._planning.strided import Staging
 
 # The widest windows that are held in registers.
@@ -58,13 +58,13 @@ class _Dense:
         def spans(first: int, end: int) -> dict[str, Span]:
             low, high = written(first, end)
             return {
-                "y": (low, min(high, size)),
-                "x": (max(low - halo[0], 0), min(high + halo[1], size)),
+                "y": (low, least(high, size)),
+                "x": (low - least(halo[0], low), least(high + halo[1], size)),
             }
 
         # A window that nearly fills a binding would leave each dispatch almost nothing to do.
         low, high = written(0, 1)
-        reach = min(sum(halo) + high - low, size) * self.x.itemsize
+        reach = least(sum(halo) + high - low, size) * self.x.itemsize
         crowded = size * self.x.itemsize > builder.target.span_bytes < reach * 8 // 7
         if crowded and not builder.rearrange:
             raise DoesNotFit
@@ -120,7 +120,7 @@ def _packed(dense: _Dense, planes: int, pitch: int, pack: int) -> None:
 
     def written(first: int, end: int) -> Span:
         (entry, top), (last, bottom) = (divmod(unit // across, strips) for unit in (first, end - 1))
-        stop = min((bottom + 1) * lines, planes)
+        stop = least((bottom + 1) * lines, planes)
         return (entry * planes + top * lines) * pitch, (last * planes + stop) * pitch
 
     constants = {**dense.window, "WIDTH": 4, "PACKS": lines, "PACK": pack}
@@ -156,7 +156,7 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
     def written(first: int, end: int) -> Span:
         left, right = wrapped((first, end), across)
         top, bottom = first // across * lines, ((end - 1) // across + 1) * lines - 1
-        return min(top * pitch + left * width, dense.x.size - 1), bottom * pitch + right * width
+        return least(top * pitch + left * width, dense.x.size - 1), bottom * pitch + right * width
 
     constants = {**dense.window, "WIDTH": width, "PACKS": lines, "ASIDE": aside}
     constants["SKEW"] = skew % (1 << 32)
@@ -170,18 +170,18 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
 def _square(dense: _Dense, height: int, width: int, step: int) -> None:
     lines, piece = (
         dense.builder.target.rules.square_lines,
-        math.gcd(4, width if step == 1 else step),
+        gcd(4, width if step == 1 else step),
     )
     across, strips = ceil_div(width, 4), ceil_div(height, lines)
 
     def written(first: int, end: int) -> Span:
         (image, top), (last, bottom) = (divmod(unit // across, strips) for unit in (first, end - 1))
         return (image * height + top * lines) * width, (
-            last * height + min((bottom + 1) * lines, height)
+            last * height + least((bottom + 1) * lines, height)
         ) * width
 
     constants = {**dense.window, "WIDTH": 4, "PACKS": lines, "PIECE": piece, "ADJACENT": step == 1}
-    constants["y_GRAIN"] = math.gcd(4, width)
+    constants["y_GRAIN"] = gcd(4, width)
     push = {"height": height, "width": width, "step": step, "across": across, "strips": strips}
     units, halo = (
         dense.x.size // (height * width) * strips * across,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from vknorm._core.symbols import concrete
 from vknorm._core.view import View
 from vknorm._planning.builder import Builder, Pass
 from vknorm._planning.grouping import Work
@@ -33,7 +34,7 @@ def _merge_once(
 ) -> tuple[Mapping[str, View], int]:
     target = builder.target
     workgroup = target.workgroup()
-    wanted = target.tuning.team or power_above(ceil_div(parts, 2))
+    wanted = target.tuning.team or power_above(ceil_div(concrete(parts), 2))
     team = 1 if target.serial else min(workgroup, wanted)
     piece = _PARTS_PER_SERIAL_MEMBER if target.serial else team * MOST_MEMBER_PARTS
     if work.mask:  # a plain sum, unlike a mean's update

@@ -8,7 +8,7 @@ from vknorm._planning import rows
 from vknorm._planning.broadcast import Broadcast
 from vknorm._planning.builder import Builder, DoesNotFit, Pass, present
 from vknorm._planning.grouping import Grouping, Work
-from vknorm._planning.integers import Span, ceil_div, power_above, wrapped
+from vknorm._planning.integers import Span, ceil_div, gcd, power_above, wrapped
 from vknorm._planning.strided import Staging
 
 # The rows of a column that an invocation may hold, and the packs across that a workgroup must have.
@@ -55,7 +55,7 @@ def _columns(builder: Builder, work: Work, mask: Broadcast) -> None:
     """Columns that are too long for registers become rows."""
     target, height, width = builder.target, work.grouping.height, work.grouping.width
     largest = target.largest_workgroup(_SHARED_BYTES)
-    pack, team, workgroup = math.gcd(width, 4), 1, target.workgroup(_SHARED_BYTES)
+    pack, team, workgroup = gcd(4, width), 1, target.workgroup(_SHARED_BYTES)
     if not target.serial:
         most = largest // _FEWEST_ACROSS
         team = min(power_above(ceil_div(height, target.rules.usual_packs)), most)

@@ -73,8 +73,12 @@ def _box(builder: Builder, views: Sequence[View]) -> None:
     else:
         _launch(builder, [view.transpose(axes) for view in views])
         return
-    for half in (slice(shape[axis] // 2), slice(shape[axis] // 2, None)):
-        _box(builder, [view.select((slice(None),) * axis + (half,)) for view in views])
+    for start, end in (0, shape[axis] // 2), (shape[axis] // 2, shape[axis]):
+        half = *shape[:axis], end - start, *shape[axis + 1 :]
+        starts = (view.offset + start * view.strides[axis] for view in views)
+        _box(
+            builder, [v._replace(shape=half, offset=n) for v, n in zip(views, starts, strict=True)]
+        )
 
 
 def _reach(view: View) -> int:

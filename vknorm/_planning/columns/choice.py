@@ -2,11 +2,13 @@
 
 import math
 
+from vknorm._core.symbols import concrete, require
 from vknorm._core.view import ITEMSIZE
 from vknorm._planning.columns.legal import (
     EXCHANGE_PACKS,
     Schedule,
     Tiling,
+    allows,
     candidates,
     efficiency,
     exchanging,
@@ -25,6 +27,10 @@ _BYTES_PER_PARTIAL = 64 * ITEMSIZE["stat"]
 
 def choose(target: Target, work: Work) -> Schedule | None:
     """Return None if the row passes suit these groups better."""
+    if work.is_symbolic:
+        schedule = choose(target, concrete(work))
+        require(allows(work, schedule) if schedule else work.grouping.joined == 1)
+        return schedule
     if not (tiling := _tiling(target, work)):
         return None
     grouping = work.grouping

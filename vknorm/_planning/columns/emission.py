@@ -5,12 +5,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vknorm._core.symbols import concrete
 from vknorm._core.view import View
 from vknorm._planning.builder import Builder, Pass
 from vknorm._planning.columns.legal import Schedule, members_of, parts_of
 from vknorm._planning.exchange import exchanging
 from vknorm._planning.grouping import Work
-from vknorm._planning.integers import Span, ceil_div, power_above, wrapped
+from vknorm._planning.integers import Span, ceil_div, least, power_above, wrapped
 from vknorm._planning.merge import destination, merge_fully
 
 
@@ -48,12 +49,12 @@ def _launch(
 
     def spans(first: int, end: int) -> dict[str, Span]:
         left, right = wrapped((first, end), across)  # an exchange has whole samples, in any order
-        left, right = left * tiles.tile, min(right * tiles.tile, width)
+        left, right = left * tiles.tile, least(right * tiles.tile, width)
         (entry, slab), (last_entry, last_slab) = (
             divmod(u // across, slabs) for u in (first, end - 1)
         )
         top = entry * height + slab * slab_rows
-        bottom = last_entry * height + min((last_slab + 1) * slab_rows, height)
+        bottom = last_entry * height + least((last_slab + 1) * slab_rows, height)
         channels = left // grouping.plane, ceil_div(right, grouping.plane)
         result = work.spans(
             (top * width + left, (bottom - 1) * width + right),
@@ -71,7 +72,7 @@ def _launch(
         push |= {"parts": parts, "group_width": group} if parts else {}
     run = constants["RUN"] = math.gcd(tiles.cell, tiles.pack)
     merged = parts if "MERGE" in flags else tiles.sweep * tiles.cell // run
-    members = min(members_of(tiles), power_above(merged)) if parts else members_of(tiles)
+    members = min(members_of(tiles), power_above(concrete(merged))) if parts else members_of(tiles)
     if not tiles.serial:
         constants["TEAM"] = members
     if grouping.plane == 1 and tiles.fold == 1 and work.values_align(tiles.pack):

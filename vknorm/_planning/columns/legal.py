@@ -113,6 +113,23 @@ def members_of(tiles: Tiling) -> int:
     return 1 << (tiles.workgroup * tiles.cell // tiles.tile).bit_length() - 1
 
 
+def allows(work: Work, schedule: Schedule) -> bool:
+    """Whether a schedule that suited other sizes is right for these too. It is no exchange."""
+    grouping, tiles = work.grouping, schedule.tiles
+    width, group = grouping.width, grouping.group_width
+    if tiles.fold > 1:
+        fits = width == tiles.tile and group == tiles.cell and grouping.height % tiles.fold == 0
+    else:
+        fits = width % tiles.pack == 0 and group % tiles.cell == 0
+    if not (fits and work.widest_pack % tiles.pack == 0):
+        return False
+    if not schedule.reduce_rows:
+        whole = tiles.cell == group and grouping.joined == 1
+        return whole and grouping.height <= schedule.apply_rows
+    most = MOST_MEMBER_PARTS * members_of(tiles)
+    return schedule.merge_pass or parts_of(work, tiles, schedule.reduce_rows) <= most
+
+
 def exchanging(target: Target, work: Work, tiles: Tiling, packs: int, lag: int) -> Schedule | None:
     """A dispatch takes whole samples."""
     grouping, rows = work.grouping, packs * tiles.sweep

@@ -1,11 +1,16 @@
 """Picks a schedule for rows by the target's rules."""
 
+from vknorm._core.symbols import concrete, require
 from vknorm._planning.integers import ceil_div, power_above
 from vknorm._planning.rows.legal import Rows, Schedule, candidates
 
 
 def choose(rows: Rows) -> Schedule:
-    problem = rows.work.problem_class("rows", rows.length)
+    if (work := rows.work).is_symbolic:
+        schedule = choose(Rows.of_groups(rows.target, concrete(work)))
+        require(rows.allows(schedule))
+        return schedule
+    problem = work.problem_class("rows", rows.length)
     return rows.target.tuned(problem, lambda: candidates(rows), _by_rules(rows))
 
 
@@ -110,7 +115,9 @@ def _has_room_for_affine(rows: Rows, team: int, packs: int) -> bool:
 
 def _streaming(rows: Rows, largest_team: int, packs: int) -> tuple[int, int]:
     target = rows.target
-    team = min(power_above(ceil_div(rows.packs, packs)), target.tuning.team or largest_team)
+    team = min(
+        power_above(ceil_div(concrete(rows.packs), packs)), target.tuning.team or largest_team
+    )
     return (1, 1) if target.serial else (min(team, target.largest_workgroup()), packs)
 
 

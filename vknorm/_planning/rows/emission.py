@@ -5,10 +5,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vknorm._core.symbols import is_symbolic
 from vknorm._core.view import View
 from vknorm._planning.builder import Builder, Pass
 from vknorm._planning.exchange import exchanging
-from vknorm._planning.integers import Span, ceil_div, division, round_up, wrapped
+from vknorm._planning.integers import Span, ceil_div, division, least, round_up, wrapped
 from vknorm._planning.merge import destination, merge_fully
 from vknorm._planning.rows.legal import Rows, Schedule
 
@@ -143,12 +144,15 @@ def _spans(
     (row, segment), (last_row, last_segment) = divmod(first, segments), divmod(end - 1, segments)
     step = segment_packs * rows.width
     start = 0 if reads_row else segment * step
-    stop = min((last_segment + 1) * step + rows.width - 1, rows.length)
-    if last_segment == segments - 1 or reads_row:
-        stop = rows.length
+    # The head shifts it, and the last segment has the tail too.
+    stop = (
+        rows.length
+        if reads_row
+        else least((last_segment + 1) * step + 2 * rows.width - 2, rows.length)
+    )
     groups = wrapped((row, last_row + 1), grouping.groups)
     channels = 0, grouping.group_channels
-    if row == last_row and grouping.pack == 1:
+    if grouping.pack == 1 and not is_symbolic(row, last_row) and row == last_row:
         planes = start // grouping.plane, ceil_div(stop, grouping.plane)
         channels = wrapped(planes, grouping.group_channels)
     entries = row // rows.per_entry, last_row // rows.per_entry + 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from vknorm._planning import exchange
 from vknorm._planning.grouping import Grouping, Work
-from vknorm._planning.integers import ceil_div
+from vknorm._planning.integers import ceil_div, gcd
 from vknorm._planning.merge import MOST_MEMBER_PARTS
 from vknorm._planning.target import Target
 from vknorm._planning.winners import Traits
@@ -55,7 +55,7 @@ class Rows:
         self.target, self.work, self.length, self.per_entry = target, work, length, per_entry
         self.count = work.grouping.batch * per_entry
         # A software driver pays for each turn of a loop, so there packs are as wide as they come.
-        width = math.gcd(8, work.period or 0) if target.serial else work.widest_pack
+        width = gcd(8, work.period or 0) if target.serial else work.widest_pack
         narrowest = 4 // min(view.itemsize for view in work.tensors.values())
         while width > narrowest and length % width and length < _SHORT_RAGGED_PACKS * width:
             width //= 2
@@ -88,6 +88,21 @@ class Rows:
             return ("reread", "split") if self.length <= SERIAL_RUN else ("split",)
         return ("one_pass",) * (self.length <= target.register_elements) + ("reread", "split")
 
+    def allows(self, schedule: Schedule) -> bool:
+        """Whether a schedule that suited other sizes is right for these too."""
+        target, team, mask = self.target, schedule.team, self.work.mask
+        if schedule.method == "exchange":
+            return self.may_exchange(team, schedule.segment, schedule.lag)
+        if schedule.method == "split":
+            return schedule.merge_pass or self.parts(schedule.segment) <= team * MOST_MEMBER_PARTS
+        longest = min(target.unit_elements, _MOST_SOFTMAX_LENGTH if mask else target.unit_elements)
+        if target.serial:
+            return self.length <= min(longest, SERIAL_RUN)
+        rounds = (
+            1 if schedule.method == "one_pass" else _MOST_SOFTMAX_ROUNDS if mask else _MOST_ROUNDS
+        )
+        return self.length <= longest and self.packs <= team * schedule.packs * rounds
+
     def may_exchange(self, team: int, segment: int, lag: int) -> bool:
         work, target, parts = self.work, self.target, self.parts(segment)
         most = min(exchange.most_parts(target, team), parts if lag else exchange.MOST_HELD_PARTS)
@@ -117,7 +132,6 @@ def candidates(rows: Rows) -> Iterator[Schedule]:
     target, both = rows.target, (False, True)
     teams = [1 << n for n in range(1 if target.serial else target.largest_workgroup().bit_length())]
     shares, depths = range(1, 5 if rows.may_share else 2), (1,) if target.serial else (4, 6, 8)
-    most_rounds = _MOST_SOFTMAX_ROUNDS if rows.work.mask else _MOST_ROUNDS
     for team, packs, lag in itertools.product(teams[6:10], (2, 3, 4, 6, 8), exchange.LAGS):
         if rows.may_exchange(team, segment := rows.segment(team, packs), lag):
             for early, late in (True, 0), (False, 0), (False, 1), (False, 2):
@@ -127,11 +141,11 @@ def candidates(rows: Rows) -> Iterator[Schedule]:
         if method == "one_pass" and held <= _PACK_COUNTS[-1]:
             yield from (Schedule(method, team, held, n, early) for n in shares for early in both)
         for packs in depths if method == "reread" else ():
-            if target.serial or rows.packs <= team * packs * most_rounds:
+            if rows.allows(Schedule(method, team, packs)):
                 yield from (Schedule(method, team, packs, n, n == 1) for n in shares)
         for packs in depths if method == "split" else ():
             for segment in {rows.segment(team, packs * rounds) for rounds in (1, 2)}:
                 split = Schedule(method, team, packs, segment=segment, merge_pass=True)
                 yield split
-                if not rows.work.moments and rows.parts(segment) <= team * MOST_MEMBER_PARTS:
-                    yield replace(split, merge_pass=False)
+                if not rows.work.moments and rows.allows(bare := replace(split, merge_pass=False)):
+                    yield bare

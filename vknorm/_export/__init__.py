@@ -1,0 +1,1 @@
+"""Plans for engines without Python. docs/native-engines.md has the formats."""

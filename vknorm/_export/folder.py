@@ -1,0 +1,70 @@
+"""Writing an export. At no moment does its folder hold part of one."""
+
+import contextlib
+import errno
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from vknorm._core.files import creating_folder, replacing
+from vknorm._export.as_c import HEADER_FILE, MARK, header
+from vknorm._export.as_json import FORMAT, OUR_FILES, PLAN_FILE, VERSIONS, json_files
+from vknorm._export.bundle import Bundle
+
+FORMS = "json", "c"
+
+
+def write_export(
+    folder: Path, bundle: Bundle, form: str, version: int, about: Mapping[str, str]
+) -> None:
+    """Make `folder`, or replace the export of that form in it."""
+    bundle = replace(bundle, about=about)
+    files = json_files(bundle, version) if form == "json" else {HEADER_FILE: header(bundle)}
+    if not folder.exists():
+        with creating_folder(folder) as draft:
+            _write(draft, files)
+    elif not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
+    elif form == "json":
+        _replace_plan(folder, files)
+    elif (path := folder / HEADER_FILE).exists() and MARK.encode() not in path.read_bytes()[:200]:
+        raise ValueError(f"{path} is not a vknorm plan; move it, or export to another folder")
+    else:
+        _write(folder, files)
+
+
+def _replace_plan(folder: Path, files: Mapping[str, bytes]) -> None:
+    """The plan is the last of the files, and so commits the rest."""
+    present = set(os.listdir(folder))
+    earlier = _files_of(folder / PLAN_FILE) & present if PLAN_FILE in present else set()
+    try:
+        _write(folder, files)
+    finally:
+        # Asking the file settles an interruption that comes just as it is replaced.
+        listed = _files_of(folder / PLAN_FILE) if (folder / PLAN_FILE).exists() else set()
+        for name in (earlier | (set(files) - present)) - listed - {PLAN_FILE}:
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as file:
+            file.write(content)
+
+
+def _files_of(path: Path) -> set[str]:
+    """Those of an earlier export, by the names that we give them."""
+    try:
+        plan = json.loads(path.read_bytes())
+        if plan["format"] == FORMAT and plan["version"] in VERSIONS:
+            names = [pipeline["module"] for pipeline in plan["pipelines"]]
+            names += [buffer["file"] for buffer in plan.get("buffers", ()) if "file" in buffer]
+            return set(filter(OUR_FILES.fullmatch, names))
+        found = f"has version {plan['version']}" if plan["format"] == FORMAT else None
+    except (ValueError, LookupError, TypeError):
+        found = None
+    problem = f"{found}, and this vknorm knows only 1 and 2" if found else "is not a vknorm plan"
+    raise ValueError(f"{path} {problem}; move it, or export to another folder")

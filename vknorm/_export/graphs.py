@@ -1,0 +1,108 @@
+"""A captured graph as a bundle, planned afresh."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vknorm._core.errors import UnsupportedError
+from vknorm._core.view import View, dense
+from vknorm._execution.engine import Resident, Storage
+from vknorm._execution.recording import Recording
+from vknorm._execution.replay import Replay
+from vknorm._execution.transfers import download
+from vknorm._export.bundle import Bundle, Tensor, variant_of
+from vknorm._export.calls import tensor
+from vknorm._planning.builder import QUAD
+from vknorm._planning.integers import round_up
+from vknorm._planning.launch import BITS
+from vknorm._planning.limits import call_obstacles, obstacles
+from vknorm._planning.plan import Dispatch
+from vknorm._planning.strided import Copy
+from vknorm._planning.target import Target
+from vknorm._shaders.rewriting import aliased
+from vknorm._shaders.table import bindings
+
+_Held = tuple[object, View]  # a buffer of a recording, and a view of it
+
+
+def bundle_of_graph(replay: Replay, names: Sequence[str], target: Target, profile: str) -> Bundle:
+    """`names` are those of its inputs. Each tensor gets a buffer of its own, in C order."""
+    recorded = replay.recording
+    for dispatch in replay.job.call.plan.dispatches:
+        if dispatch.shader.foreign:
+            _check_kernel(dispatch, target, profile)
+    own = recorded.emptied()
+    tensors: dict[object, Tensor] = {}
+    afterwards: list[tuple[_Held, _Held]] = []
+    for name, array in zip(names, replay.inputs, strict=True):
+        written = any(recorded.uses[array.storage].values())
+        buffer, plain = _plain(own, array)
+        tensors[buffer] = tensor(name, "inout" if written else "input", plain)
+        if buffer is not array.storage:
+            _copy(own, (buffer, plain), array, target)
+            afterwards += [(array, (buffer, plain))] * written
+    own.extend(recorded, target)
+    for number, array in enumerate(replay.results):
+        buffer, plain = _plain(own, array, taken=array.storage in tensors)
+        name = f"out{number}" if len(replay.results) > 1 else "out"
+        tensors[buffer] = tensor(name, "output", plain)
+        afterwards += [(array, (buffer, plain))] * (buffer is not array.storage)
+    for source, destination in afterwards:
+        _copy(own, source, destination, target)
+    for number, storage in enumerate(storage for storage in recorded.uses if storage.span):
+        role = "state" if any(recorded.uses[storage].values()) else "constant"
+        tensors[storage] = _frozen(f"{role}{number}", role, storage, recorded.sizes[storage])
+
+    plan = own.link(list(tensors))
+    if not plan.dispatches:
+        raise ValueError("this Graph does no work on the device, so there is nothing to export")
+    plan = replace(plan, dispatches=tuple(map(_for_any_driver, plan.dispatches)))
+    variant = variant_of(plan, {}, range(len(tensors) + len(plan.scratch)), target)
+    return Bundle(target, list(tensors.values()), [variant])
+
+
+def _check_kernel(dispatch: Dispatch, target: Target, profile: str) -> None:
+    shader = dispatch.shader
+    for position, binding in enumerate(shader.interface.bindings):
+        if binding.kind != "buffer":
+            name = bindings(shader)[position].names or [f"({binding.set}, {binding.binding})"]
+            raise UnsupportedError(
+                f"{shader.name} cannot be exported: a plan binds only storage buffers, and its "
+                f"{name[0]} is a{'n' * (binding.kind == 'image')} {binding.kind}"
+            )
+    # Features become the plan's requirements. Only limits are the profile's to refuse.
+    limits = replace(target, features=shader.interface.features, vulkan=shader.vulkan_version)
+    if reasons := obstacles(shader, limits) + call_obstacles(dispatch, limits):
+        raise UnsupportedError(
+            f"{shader.name} cannot be exported for the profile {profile}: {'; '.join(reasons)}"
+        )
+
+
+def _for_any_driver(dispatch: Dispatch) -> Dispatch:
+    shader = dispatch.shader
+    return (
+        replace(dispatch, shader=replace(shader, code=aliased(shader.code)))
+        if shader.foreign
+        else dispatch
+    )
+
+
+def _plain(recording: Recording, array: Resident, taken: bool = False) -> _Held:
+    """Its own storage if that has nothing else, and else a new buffer."""
+    plain = dense(array.view.dtype, array.view.shape)
+    whole = recording.sizes[array.storage] == plain.buffer_bytes
+    if whole and array.view.coincides(plain) and not taken:
+        return array.storage, plain
+    recording.sizes[buffer := object()] = plain.buffer_bytes
+    return buffer, plain
+
+
+def _copy(recording: Recording, x: _Held, y: _Held, target: Target) -> None:
+    views = [v._replace(dtype=BITS[v.itemsize], slot=slot) for slot, (_, v) in enumerate((x, y))]
+    if views[0].size:
+        recording.plan(Copy(*views), [x[0], y[0]], target, {})
+
+
+def _frozen(name: str, role: str, storage: Storage, size: int) -> Tensor:
+    data = download(storage.engine, Resident(storage, dense("uint8", (size,)))).tobytes()
+    size = round_up(max(size, 1), QUAD)
+    return Tensor(name, role, None, size, data.ljust(size, b"\0"))
