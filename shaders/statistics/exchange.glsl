@@ -11,7 +11,7 @@ layout(constant_id = 38) const uint PATIENCE = 2000;  // looks, in all
 layout(constant_id = 39) const bool WITHHELD = false;  // makes every wait fail, for tests
 layout(binding = ZEROS_SLOT) coherent buffer zeros1 { uint zeros_words[]; };
 
-layout(constant_id = 36) const uint AHEAD = 2;  // partials that a member looks for at once
+const uint AHEAD = 2;  // partials that a member looks for at once
 const uint NONE = ~0u;
 #define RELAXED gl_ScopeDevice, 0, 0
 shared uint missing;

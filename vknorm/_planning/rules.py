@@ -81,10 +81,10 @@ class Rules:
     reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (4, 8))
     member_parts: int = 4  # partials that a member merges before it applies them
 
-    # An exchange's (team, packs): when it holds a tensor up to that size, and for 16-bit and for
-    # float32 data when it lags.
-    held_bytes: int = 12 * _MIB
-    exchange_cuts: tuple[tuple[int, int], ...] = ((128, 8), (128, 4), (256, 8))
+    # An exchange's (team, packs): when it holds a tensor up to that size, and when it lags.
+    held_bytes: int = 6 * _MIB
+    exchange_cuts: tuple[tuple[int, int], ...] = ((128, 4), (128, 6))
+    exchange_parts: int = 400  # of a group; every workgroup merges them all
     lag_bytes: int = 4 * _MIB
     # Columns that are held: the elements across a tile, and the tiles that a core has room for.
     held_tile: int = 40

@@ -17,7 +17,7 @@ def choose(rows: Rows) -> Schedule:
 def _by_rules(rows: Rows) -> Schedule:
     target, shares = rows.target, _shares(rows)
     method = _method(rows, shares)
-    if exchanging := _exchange(rows, method):
+    if exchanging := _exchange(rows, method == "split" or (method == "reread" and shares > 1)):
         return exchanging
     if method == "one_pass":
         team = _holding_team(rows)
@@ -54,19 +54,24 @@ def _method(rows: Rows, shares: int) -> str:
     return "reread" if cached else "split"
 
 
-def _exchange(rows: Rows, otherwise: str) -> Schedule | None:
+def _exchange(rows: Rows, wanted: bool) -> Schedule | None:
     target, rules, work = rows.target, rows.target.rules, rows.work
+    late = False
     if target.tuning.method == "exchange":
         team, lag = target.tuning.team or 1, target.tuning.lag
         packs = ceil_div(target.tuning.segment or 1, team * rows.width)
-    elif target.exchanges and not target.tuning.method and otherwise != "one_pass":
+        late = bool(lag) and work.tensors["x"].itemsize == 2
+    elif wanted and target.exchanges and not target.tuning.method:
         lag = rules.lag_bytes * (work.nbytes > rules.held_bytes)
-        team, packs = rules.exchange_cuts[lag and work.tensors["x"].itemsize // 2]
+        team, packs = rules.exchange_cuts[lag > 0]
+        late = bool(lag) and rows.width == rules.reread_width  # wide packs take twice the registers
+        if rows.parts(rows.segment(team, packs)) > rules.exchange_parts:
+            return None
     else:
         return None
     team = min(team, target.largest_workgroup())
     segment = rows.segment(team, packs)
-    found = Schedule("exchange", team, packs, segment=segment, lag=lag)
+    found = Schedule("exchange", team, packs, 1, not late, segment, lag=lag, late_load=late)
     return found if rows.may_exchange(team, segment, lag) else None
 
 
