@@ -41,4 +41,8 @@ Pack activate(Pack x, uint kind, float a, float b) {
     return x;
 }
 
-Pack activate(Pack x) { return activate(x, ACTIVATION, p.activation_a, p.activation_b); }
+// The test spares SwiftShader inlining every activation, which it would drop only afterwards.
+Pack activate(Pack x) {
+    if (ACTIVATION != IDENTITY) x = activate(x, ACTIVATION, p.activation_a, p.activation_b);
+    return x;
+}

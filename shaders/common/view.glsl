@@ -34,10 +34,12 @@ Pack moved_down(Pack v, uint by, vec4 next) {
     return by == 1 ? Pack(v[0].yzw, v[1], next.x) : Pack(v[0].zw, v[1], next.xy);
 }
 
+// The first test is of constants alone, so that SwiftShader drops the rest before it inlines.
 #define VIEW_INPUT(name, slot, type, access, id) \
     LOADING(fetch_##name, name, slot, type, access) \
     VIEW(name, id) \
     Pack load_##name(uint index, uint width) { \
+        if (name##_GRAIN == 8) return fetch_##name(name##_place(index), width); \
         if (width <= name##_GRAIN) return fetch_##name(name##_place(index), width); \
         Pack v = splat(0); \
         uvec3 route = name##_route(index); \
@@ -50,6 +52,7 @@ Pack moved_down(Pack v, uint by, vec4 next) {
     STORING(put_##name, name, slot, type) \
     VIEW(name, id) \
     void store_##name(uint index, Pack v, uint width) { \
+        if (name##_GRAIN == 8) { put_##name(name##_place(index), v, width); return; } \
         if (width <= name##_GRAIN) { put_##name(name##_place(index), v, width); return; } \
         uvec3 route = name##_route(index); \
         [[unroll]] for (uint i = 0; i < WIDTH; i += name##_GRAIN) { \
