@@ -7,6 +7,8 @@ from typing import Any
 from vknorm._core import arguments as check
 from vknorm._core.view import Shape, View
 
+TINY_EPS = {"STANDARD": 1e-33, "RMS": 1e-33, "L2": 7e-13, "L1": 1e-24}
+
 
 def broadcasts(shape: Shape, to: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(to), strict=False)
@@ -27,7 +29,7 @@ def epilogue(activation: Any, **scalars: float) -> tuple[str, dict[str, float]]:
 
 def is_tiny(eps: float, norm: str = "STANDARD") -> bool:
     """Whether it is not 0, and yet too small to stand beside what float32 can measure."""
-    return 0 < eps < {"L2": 7e-13, "L1": 1e-24}.get(norm, 1e-33)
+    return 0 < eps < TINY_EPS[norm]
 
 
 def given_eps(value: Any) -> tuple[bool, float]:

@@ -1,13 +1,11 @@
 """Changes to a module's declarations that some drivers need. The build uses this without NumPy."""
 
-from array import array
-
-from vknorm._shaders.spirv import HEADER_WORDS, Instruction, Op, encode, parse_declarations
+from vknorm._shaders.spirv import HEADER_WORDS, Instruction, Op, encode, parse_declarations, string
 
 _RESTRICT, _ALIASED, _NO_CONTRACTION, _BUFFER_BLOCK = 19, 20, 42, 3
 _UNIFORM, _STORAGE_BUFFER = 2, 12
 _PRESERVE_CAPABILITY, _PRESERVE_MODE = 4466, 4461  # SignedZeroInfNanPreserve
-_FLOAT_CONTROLS = array("I", b"SPV_KHR_float_controls\0\0").tolist()
+_FLOAT_CONTROLS = string("SPV_KHR_float_controls")
 
 
 def rewritten(code: bytes, old: list[Instruction], new: list[Instruction]) -> bytes:

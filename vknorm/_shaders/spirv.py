@@ -73,5 +73,10 @@ def text(words: Sequence[int]) -> str:
     return array("I", words).tobytes().partition(b"\0")[0].decode()
 
 
+def string(text: str) -> list[int]:
+    data = text.encode()
+    return array("I", data + bytes(4 - len(data) % 4)).tolist()
+
+
 def damaged(how: str) -> ShaderError:
     return ShaderError(f"this SPIR-V is truncated or damaged: {how}")
