@@ -6,7 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def copy_shaders(folder, table="coefficients lean|full\ncopy\n"):
+def copy_shaders(folder, table="coefficients lean|full\ncopy\nprobe shared|subgroup\n"):
     shutil.copytree(ROOT / "shaders", folder)
     (folder / "variants.txt").write_text(table)
     return folder

@@ -176,3 +176,9 @@ def prepared(name, target, **arguments):
     arrays = [given[array] for array in operation.arrays]
     assert all(array is None or isinstance(array, View) for array in arrays)
     return prepare(operation, arrays, [given[o] for o in operation.options], target, 1 << 40)
+
+
+def is_direct(plan, x):
+    """Whether it neither copies the view `x` nor holds a temporary of it. Parameters may be."""
+    copied = sum(d.work for d in plan.dispatches if d.shader.name in ("combine", "copy"))
+    return max(copied, sum(plan.scratch)) < x.size * x.itemsize / 4

@@ -26,7 +26,10 @@ LISTED = (
     "The devices are 0: llvmpipe (LLVM 15) (cpu); 1: Intel(R) UHD Graphics 620 (integrated); "
     "2: AMD Radeon RX 6800 (discrete); 3: Intel(R) Arc(tm) A770 (discrete)"
 )
-PROFILES = "'minimum', 'raspberry-pi-5', 'mali', 'adreno', 'intel', 'apple'"
+PROFILES = (
+    "'minimum', 'raspberry-pi-5', 'mali', 'adreno', 'intel', 'apple', 'adreno-740', 'mali-g57', "
+    "'powervr'"
+)
 
 
 @pytest.fixture

@@ -90,4 +90,5 @@ def test_every_feature_that_a_shader_can_need_can_be_switched_on():
     names |= {f"shader{at}{kind}" for at in ("Buffer", "Shared") for kind in floats}
     names |= {f"shader{at}Int64Atomics" for at in ("Buffer", "Shared")}
     names |= {f"shaderImage{kind}" for kind in floats if "32" in kind}
-    assert names ^ KNOWN == {"-", "pipelineRobustness", *needs.SUBGROUP_FEATURES}
+    of_pipelines = "pipelineRobustness", "subgroupSizeControl", "computeFullSubgroups"
+    assert names ^ KNOWN == {"-", *of_pipelines, *needs.SUBGROUP_FEATURES}

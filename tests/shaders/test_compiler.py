@@ -23,7 +23,7 @@ def test_the_table_is_a_product_of_choices(source, tmp_path):
     compiler.compile_folder(source, built := tmp_path / "new" / "built")
     names = [f"merge.{a}.{b}" for a in ("serial", "subgroup") for b in ("lean", "full")] + ["copy"]
     index = json.loads((built / "index.json").read_text())
-    assert (index["variants"], index["digest"]) == (names, compiler.digest(source))
+    assert (list(index["variants"]), index["digest"]) == (names, compiler.digest(source))
     assert (index["codes"]["ABSENT"], index["codes"]["BFLOAT16"]) == (0, 3)
     assert {path.stem for path in built.glob("*.spv")} == set(names)
     for name in names:

@@ -22,6 +22,7 @@ layout(binding = 3) uniform sampler1D ramp;
 shared vec3 room[N * gl_WorkGroupSize.x / 2];
 float half_of(float v) { return ON ? v / 2 : subgroupAdd(v); }"""
 BODY = "room[i].x = half_of(u[1]); atomicAdd(x[0], 1); imageStore(picture, ivec2(0), vec4(a.x));"
+EMPTY_ARRAY = "with these constants, an array has a length of less than 1"
 MIB, LARGEST = 1 << 20, 2**32 - 1
 STRIDE, BINDING, SET, OFFSET = 6, 33, 34, 35
 UNIFORM, WORKGROUP, PUSH, BUFFER = 2, 4, 9, 12
@@ -42,6 +43,9 @@ def outcome(code):
             made._parameters.specialized(None)
     except vknorm.ShaderError as error:
         return str(error)
+    except ValueError as error:  # here too the call must give the constants
+        assert str(error) == EMPTY_ARRAY
+        return EMPTY_ARRAY
     return None
 
 
@@ -144,7 +148,7 @@ TYPES = {
     "a huge id": (block(LARGEST, UINT), None),
     "a huge shift": (
         [(Op.SPEC_OP, [UINT, 10, 196, HUGE, HUGE]), *row(11, UINT, 10), *block(12, 11)],
-        None,
+        EMPTY_ARRAY,
     ),
 }
 MODULES = {

@@ -12,7 +12,7 @@ _HINTS = {
     "activation": "relu, silu, gelu, gelu_tanh, sigmoid, tanh, hardswish, leaky_relu,SLOPE or "
     "clip,LOW,HIGH",
     "axes": "such as 2,3, or none for all",
-    "channel_axis": "1 for NCHW, -1 for NHWC",
+    "channel_axis": "1 for NCHW, -1 for NHWC, or 1,-1 for packed channels, as in NC4HW4",
     "gate": "the result is multiplied by its activation; broadcasts to x",
     "mask": "added to x * scale or, if boolean, keeps what is true; broadcasts to x",
     "keepdims": "keep the reduced axes, with length 1",

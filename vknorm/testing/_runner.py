@@ -3,7 +3,7 @@
 import hashlib
 import math
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,12 @@ import numpy as np
 
 from vknorm import Device
 from vknorm._api.internal import (
+    MOST_ZEROS,
     PROFILES,
+    ZEROS,
     Call,
     Dispatch,
+    Engine,
     Library,
     engine_of,
     library,
@@ -26,6 +29,7 @@ from vknorm.testing._members import MEMBERS, declared
 from vknorm.testing._trial import Trial
 
 _GUARD = 1024  # bytes
+_TURNS_OF_ZEROS = 3  # after so many dispatches that take the most, the queue hands them out again
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     for index, start in enumerate(starts):
         for name in call.views.keys() - call.outputs.keys():
             arena.array(start, call.views[name])[...] = arguments[name]
-        runs.append(arena.loaded(engine_of(device), call, lambda _: len(runs) > 0)(start))
+        runs.append(_loaded(engine_of(device), arena, call, again=index > 0)(start))
         changed = start ^ runs[index]
         for view in views.values():
             arena.bits(changed, view)[...] = 0
@@ -114,6 +118,28 @@ def _judge(device: Device, call: Call, outcome: Outcome) -> Outcome:
     difference = _difference(arena, views, starts, runs)
     problem = "; ".join(filter(None, [str(worst) * (worst.ratio > 1), stray, difference])) or None
     return replace(outcome, problem=problem, error=worst.ratio, digest=_digest(outputs))
+
+
+def _loaded(engine: Engine, arena: Arena, call: Call, again: bool) -> Callable[[Memory], Memory]:
+    """An exchange's second run is a replay, as of a graph, in words that had other partials. Its
+    waits are not made to fail.
+    """
+    dispatches = call.plan.dispatches
+    if not (again and any(part.slot == ZEROS for d in dispatches for part in d.ranges)):
+        return arena.loaded(engine, call, lambda _: again)
+    replayed = tuple(
+        replace(
+            d,
+            constants={name: value for name, value in d.constants.items() if name != "WITHHELD"},
+            ranges=tuple(r._replace(size=MOST_ZEROS) if r.slot == ZEROS else r for r in d.ranges),
+        )
+        for d in dispatches
+    )
+    plan = replace(call.plan, dispatches=replayed)
+    run = arena.loaded(engine, replace(call, plan=plan), lambda _: True)
+    for _ in range(_TURNS_OF_ZEROS):
+        run(arena.poisoned(POISONS[2]))
+    return run
 
 
 def worst_of(operation: str, outputs: Mapping[str, Any], arguments: dict[str, Any]) -> WorstError:

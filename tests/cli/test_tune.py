@@ -1,0 +1,134 @@
+"""`vknorm tune` on the real driver, with a clock of the test's own."""
+
+import contextlib
+import json
+from types import SimpleNamespace
+
+import pytest
+from command_line import is_refused, vknorm_command
+from support import checked, normal
+
+import vknorm
+from vknorm._api.device import engine_of
+from vknorm._bench import tuner
+from vknorm._bench.staged import Staged
+from vknorm._cli import tune
+
+
+class Bench:
+    """Each timing takes a second, and finds a call the faster the more dispatches it has."""
+
+    def __init__(self, device):
+        self.engine, self.now, self.timed = engine_of(device), 0, []
+
+    def dispatches(self, function, *args, **kwargs):
+        before = self.engine.counters()["dispatches"]
+        function(*args, **kwargs)
+        return self.engine.counters()["dispatches"] - before
+
+    def microseconds(self, staged, sets, _warm_up):
+        self.now += 1
+        self.timed.append(staged.workload)
+        return 60 / self.dispatches(staged, *sets[0])
+
+
+@pytest.fixture
+def bench(monkeypatch, tmp_path, device):
+    """The command gets the default device, so that its pipelines are compiled once."""
+    monkeypatch.chdir(tmp_path)
+    made = Bench(device)
+    clock = SimpleNamespace(monotonic=lambda: made.now)
+    monkeypatch.setattr(tuner, "time", clock)
+    monkeypatch.setattr(tune, "time", clock)
+    monkeypatch.setattr(tuner, "device_microseconds", lambda *args: made.microseconds(*args))
+    monkeypatch.setattr(tuner, "_LARGEST_ON_A_CPU", 1 << 17)
+    monkeypatch.setattr(tuner, "_LARGEST", 1 << 17)
+    monkeypatch.setattr(tune, "vknorm", SimpleNamespace(Device=lambda *_, **__: device))
+    monkeypatch.setattr(vknorm.Device, "__exit__", lambda *_: None)
+    return made
+
+
+def entries(name="t.json"):
+    with open(name) as file:
+        (section,) = json.load(file)["sections"]
+    return {entry["kind"]: [w["method"] for w in entry["winners"]] for entry in section["entries"]}
+
+
+def test_the_winners_are_shown_and_stored_and_serve_a_shape_that_was_never_seen(bench, monkeypatch):
+    status, out, err = vknorm_command("tune --filter rows-of-2048 -o t.json")
+    assert (status, err) == (0, "")
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert lines[1] == "workload dtype before, us after, us gain"
+    assert lines[2].startswith("1/4 rows-of-2048 float32 60.0 20.0 3.00 split, of ")
+    assert lines[4:] == [
+        "3/4 rows-of-2048 float32 skipped: its class is tuned already",
+        "4/4 rows-of-2048 float16 skipped: its class is tuned already",
+        "tuned 2 of 4 workloads, 3.00 times as fast; kept in t.json",
+        "to use it, set VKNORM_TUNING=t.json",
+    ]
+    assert entries() == {"norm32": ["split"], "norm16": ["split"]}
+
+    x = normal((19, 1900), mean=100)
+    assert bench.dispatches(vknorm.layer_norm, x, 1900) == 1
+    monkeypatch.setenv("VKNORM_TUNING", "t.json")
+    with contextlib.closing(vknorm.Device()) as later:
+        assert Bench(later).dispatches(checked, "layer_norm", x, 1900, device=later) == 3
+
+
+@pytest.mark.parametrize("seconds", [3, 10])
+def test_it_keeps_to_its_time_limit(bench, seconds):
+    status, out, _ = vknorm_command(f"tune --filter rows-of --seconds {seconds} -o t.json")
+    assert status == 0 and 0 < bench.now <= seconds
+    assert entries() and "16/16" not in out
+
+
+def test_ctrl_c_keeps_what_was_found_and_restores_the_device(bench):
+    target, measure = bench.engine.target, bench.microseconds
+
+    def interrupted(staged, *args):
+        if staged.workload.dtype == "float16":
+            raise KeyboardInterrupt
+        return measure(staged, *args)
+
+    bench.microseconds = interrupted
+    status, out, err = vknorm_command("tune --filter rows-of-2048 -o t.json")
+    assert (status, err) == (130, "vknorm: interrupted\n")
+    assert out.endswith("tuned 1 of 4 workloads, 3.00 times as fast; kept in t.json\n")
+    assert entries() == {"norm32": ["split"]}
+    assert bench.engine.target is target
+
+
+@pytest.mark.parametrize("wrong", [4.0, float("nan")])
+def test_a_schedule_with_one_wrong_element_never_wins(bench, monkeypatch, wrong):
+    right = Staged.result
+
+    def spoiled(staged):
+        y = right(staged)
+        if bench.dispatches(staged, *staged.sets[0]) > 1:
+            y[-1, -1] += wrong * (1e-5 + staged.workload.unit) * 10
+        return y
+
+    monkeypatch.setattr(Staged, "result", spoiled)
+    status, _, err = vknorm_command("tune --filter rows-of-2048 -o t.json")
+    assert status == 1
+    assert err.startswith("vknorm: error: rows-of-2048: the driver gets Schedule(method='split'")
+    assert entries() == {"norm32": [], "norm16": []}
+
+
+def test_nothing_is_timed_if_the_planners_own_choice_is_wrong(bench, monkeypatch):
+    right = Staged.result
+    monkeypatch.setattr(Staged, "result", lambda staged: right(staged) * 1.5)
+    status, out, _ = vknorm_command("tune --filter rows-of-2048 -o t.json")
+    assert (status, out.count("skipped: its result is wrong")) == (1, 2)
+    assert (bench.timed, entries()) == ([], {})
+
+
+def test_a_bad_request_is_refused_before_anything_is_timed(bench):
+    for seconds in "0", "-1", "nan", "inf":
+        message = f"--seconds must be a positive number; got {seconds}"
+        is_refused(f"tune --seconds {seconds} -o t.json", message)
+    is_refused("tune -o .", "the tuning file . must be a regular file")
+    is_refused("tune -o absent/t.json", "absent/t.json: No such file or directory")
+    status, _, err = vknorm_command("tune --filter batch_norm -o t.json")
+    assert status == 1 and "--filter batch_norm matches nothing that can be tuned" in err
+    assert bench.timed == []

@@ -1,0 +1,74 @@
+"""Workgroups that hand each other their partials: the same bits, whatever came before."""
+
+import pytest
+from support import affine, assert_same_bits, forcing, normal
+
+import vknorm
+from vknorm._api.device import engine_of
+from vknorm._planning.plan import MOST_ZEROS, ZEROS
+from vknorm.testing import assert_accurate
+
+PLANS = "exchange", "exchange_held", "exchange_failing"
+CALLS = {
+    "row_exchange": ("group_norm", (3, 6, 11, 13), {"num_groups": 2, **affine(6)}),
+    "column_exchange": (
+        "group_norm",
+        (2, 19, 23, 12),
+        {"num_groups": 3, "channel_axis": -1, **affine(12)},
+    ),
+    "softmax_exchange": ("softmax", (7, 429), {}),
+}
+
+
+@pytest.fixture(scope="module", params=[None, pytest.param("llvmpipe", marks=pytest.mark.drivers)])
+def driver(request):
+    with vknorm.Device(request.param) as device:
+        yield device
+
+
+def dispatches(device):
+    return [d for job in engine_of(device).jobs.values() for d in job.call.plan.dispatches]
+
+
+@pytest.mark.parametrize("shader", CALLS)
+def test_the_bits_do_not_depend_on_whether_waits_fail(driver, shader):
+    name, shape, arguments = CALLS[shader]
+    x, results = normal(shape, mean=30), []
+    for plan in PLANS:
+        with forcing(driver, plan):
+            results += [getattr(vknorm, name)(x, **arguments, device=driver) for _ in range(5)]
+            (dispatch,) = dispatches(driver)
+        assert dispatch.shader.name.startswith(shader)
+        assert dispatch.constants["WITHHELD"] == (plan == "exchange_failing")
+    assert_accurate(results[0], name, x, **arguments)
+    for result in results:
+        assert_same_bits(result, results[0])
+
+
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize("shader", CALLS)
+def test_a_replayed_graph_never_sees_earlier_partials(driver, shader, plan):
+    name, shape, arguments = CALLS[shader]
+    inputs = [vknorm.asarray(normal(shape, mean=i, seed=i), device=driver) for i in range(3)]
+
+    def twice(x):
+        return getattr(vknorm, name)(getattr(vknorm, name)(x, **arguments), **arguments)
+
+    with forcing(driver, plan):
+        expected = [twice(x).numpy() for x in inputs]
+        graph = vknorm.capture(twice, inputs[0])
+        assert all(d.shader.name.startswith(shader) for d in dispatches(driver))
+    results = [graph(x) for x in inputs * 3]  # all in flight at once
+    for result, right in zip(results, expected * 3, strict=True):
+        assert_same_bits(result, right)
+
+
+def test_the_zeros_are_clean_when_they_are_handed_out_again(driver):
+    inputs = [vknorm.asarray(normal((128, 4096), mean=i, seed=i), device=driver) for i in range(3)]
+    with forcing(driver, "exchange"):
+        expected = [vknorm.softmax(x).numpy() for x in inputs]
+        taken = sum(r.size for d in dispatches(driver) for r in d.ranges if r.slot == ZEROS)
+        for turn in range(2 * MOST_ZEROS // taken + 3):
+            # In any order, so that words never get the partials that they had before.
+            which = turn * turn // 7 % 3
+            assert_same_bits(vknorm.softmax(inputs[which]), expected[which])
