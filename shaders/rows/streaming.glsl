@@ -5,7 +5,6 @@
 layout(constant_id = 25) const bool EARLY_AFFINE = false;
 // Leaves the registers to `scaling_for` until it is done.
 layout(constant_id = 23) const bool LATE_LOAD = false;
-layout(constant_id = 82) const bool WANT_COMPACT = false;
 
 #ifdef SERIAL
 // Loads are slow on a software driver, so each channel's values are loaded once.
@@ -20,14 +19,12 @@ vec2 apply_packs(Segment s) {
 }
 #else
 Pack held[PACKS];
-uvec4 compact[PACKS];  // instead, in half the registers
 Affine affine[PACKS];
 
 void load_round(Segment s, uint first, uint step) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint index = pack_index(s, first + k * step);
-        if (WANT_COMPACT && COMPACT) compact[k] = load_compact(index);
-        else held[k] = load_sum(s, index, WIDTH);
+        held[k] = load_sum(s, index, WIDTH);
         if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
     }
 }
@@ -37,7 +34,7 @@ void store_round(Segment s, uint first, uint step, vec2 by) {
         uint pack = first + k * step;
         if (pack < s.packs) {
             if (!EARLY_AFFINE) affine[k] = affine_for(s, s.body + pack * WIDTH, WIDTH);
-            standardize(s.body + pack * WIDTH, WANT_COMPACT && COMPACT ? widen(compact[k], X_TYPE) : held[k], by, affine[k], WIDTH);
+            standardize(s.body + pack * WIDTH, held[k], by, affine[k], WIDTH);
         }
     }
 }

@@ -37,7 +37,5 @@ float largest(Pack a) {
 // For the traversals of rows, whose epilogue has nothing to load here.
 #define load_sum(segment, index, width) load_scores(index, width)
 #define Affine bool
-#define COMPACT false
-#define load_compact(index) uvec4(0)
 #define affine_for(segment, index, width) false
 #define steady_until(segment, index, end) (end)

@@ -6,7 +6,6 @@
 // missing then, this workgroup measures itself, by the same instructions and so to the same bits.
 // Each word says for itself that it has arrived, by not being 0, so relaxed atomics are enough.
 
-layout(constant_id = 37) const bool SOA = false;
 layout(constant_id = 38) const uint PATIENCE = 2000;  // looks, in all
 layout(constant_id = 39) const bool WITHHELD = false;  // makes every wait fail, for tests
 layout(binding = ZEROS_SLOT) coherent buffer zeros1 { uint zeros_words[]; };
@@ -18,7 +17,6 @@ shared uint missing;
 bool fell_back = false;
 
 uint word_of(uint unit, uint k) {
-    if (SOA) return (TEAM_NUMBER * 3 + k) * (p.end - p.first) + unit - p.first + p.zeros_at;
     return ((unit - p.first) * (WORKGROUP / TEAM) + TEAM_NUMBER) * 3 + k + p.zeros_at;
 }
 

@@ -39,10 +39,6 @@ def exchanging(
         return {**work.spans(first, end), "zeros": (0, (end - first) * teams * WORDS)}
 
     flags = {"PATIENCE": 8, "WITHHELD": target.tuning.withheld} if target.tuning.method else {}
-    import json
-    import os
-
-    flags |= json.loads(os.environ.get("XF", "{}"))
     return replace(
         work,
         constants={**work.constants, **flags},

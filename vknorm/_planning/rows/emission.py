@@ -31,8 +31,7 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
             packs,
             operands,
             EARLY_AFFINE=early,
-            LATE_LOAD=schedule.late_load == 1,
-            WANT_COMPACT=schedule.late_load == 2,
+            LATE_LOAD=schedule.late_load,
         )
         return
     if schedule.method != "split":

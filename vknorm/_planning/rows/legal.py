@@ -134,7 +134,7 @@ def candidates(rows: Rows) -> Iterator[Schedule]:
     shares, depths = range(1, 5 if rows.may_share else 2), (1,) if target.serial else (4, 6, 8)
     for team, packs, lag in itertools.product(teams[6:10], (2, 3, 4, 6, 8), exchange.LAGS):
         if rows.may_exchange(team, segment := rows.segment(team, packs), lag):
-            for early, late in (True, 0), (False, 0), (False, 1), (False, 2):
+            for early, late in (True, False), (False, False), (False, True):
                 yield Schedule("exchange", team, packs, 1, early, segment, False, lag, late)
     for method, team in itertools.product(rows.methods, teams):
         held = rows.held_packs(team)
