@@ -77,6 +77,8 @@ def main() -> None:
     }
     for label, call in calls.items():
         print(f"time       {milliseconds(call):.3g} ms: {label}")
+    if device.info.kind == "cpu":
+        print("note       a software driver is for tests, not for speed: NumPy may beat it")
 
 
 if __name__ == "__main__":

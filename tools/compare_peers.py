@@ -1,4 +1,4 @@
-"""Time vknorm, PyTorch on CUDA, ncnn on Vulkan and NumPy in one run, and draw the README's chart.
+"""Time vknorm, PyTorch, ncnn, ONNX Runtime and NumPy in one run, and draw the README's chart.
 
     python tools/compare_peers.py measure times.json     # on the machine with the GPU
     python tools/compare_peers.py table times.json
@@ -28,16 +28,20 @@ PEERS = {
     "eager": "with_torch.py",
     "compile": "with_torch.py",
     "ncnn": "with_ncnn.py",
+    "webgpu": "with_webgpu.py",
     "numpy": "with_numpy.py",
+    "integrated": "with_tuning.py",
+    "minimum": "with_tuning.py",
 }
 COLUMNS = {
     "copy": "copy",
     "cuda_copy": "CUDA copy",
-    "minimum": "minimum profile",
     "compile": "torch.compile",
     "eager": "PyTorch eager",
+    "webgpu": "ONNX Runtime, WebGPU",
     "ncnn": "ncnn",
 }
+LAPTOPS = "integrated", "integrated_tuned", "minimum", "minimum_tuned"
 TRIPS = {"vknorm_trip": "vknorm", "torch_trip": "PyTorch on CUDA", "numpy": "NumPy"}
 
 
@@ -92,7 +96,7 @@ def table(rows: Sequence[Row]) -> None:
         *{
             f"{key}: {row[key]}"
             for row in rows
-            for key in ("device", "torch", "ncnn_version")
+            for key in ("device", "torch", "ncnn_version", "webgpu_version")
             if key in row
         },
         sep="\n",
@@ -116,8 +120,8 @@ def table(rows: Sequence[Row]) -> None:
     print("\nMilliseconds from NumPy to NumPy\n")
     print(markdown(["workload", "dtype", "MiB", *TRIPS.values()], lines), end="\n\n")
 
-    pairs = [("vknorm", "copy"), ("minimum", "copy"), ("copy", "cuda_copy")]
-    pairs += [(peer, "vknorm") for peer in ("compile", "eager", "ncnn")]
+    pairs = [*((own, "copy") for own in ("vknorm", *LAPTOPS)), ("copy", "cuda_copy")]
+    pairs += [(peer, "vknorm") for peer in ("compile", "eager", "webgpu", "ncnn")]
     for top, bottom in [*pairs, ("torch_trip", "vknorm_trip"), ("numpy", "vknorm_trip")]:
         large = [r for r in rows if bottom != "vknorm_trip" or r["bytes"] > 8 << 20]
         if ratios := sorted(
@@ -135,6 +139,7 @@ def chart(rows: Sequence[Row], path: Path) -> None:
 
     series = {"vknorm": ("vknorm", "#c8102e"), "compile": ("torch.compile", "#1f5fa8")}
     series |= {"eager": ("PyTorch eager", "#8fb4d9"), "ncnn": ("ncnn on Vulkan", "#999999")}
+    series["webgpu"] = "ONNX Runtime, WebGPU", "#e0a030"
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "vknorm"})
     figure, panels = pyplot.subplots(
         1, 2, figsize=(9, 5.5), sharey=True, sharex=True, layout="constrained"
@@ -155,7 +160,7 @@ def chart(rows: Sequence[Row], path: Path) -> None:
         panel.grid(color="#e4e4e4", zorder=0)
     panels[0].invert_yaxis()
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
     )
     figure.suptitle(rows[0]["device"])
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
@@ -170,7 +175,9 @@ def main() -> None:
     parser.add_argument("picture", type=Path, nargs="?", default=Path("speed.svg"))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--filter", default="", help="only workloads whose name has this")
+    parser.add_argument("--tuning-seconds", type=float, default=120)
     args = parser.parse_args()
+    os.environ |= {"VKNORM_TUNING": "off", "TUNING_SECONDS": str(args.tuning_seconds)}
     if args.step == "measure":
         table(measure(args.times, args.peers, args.filter))
     elif args.step == "table":
