@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from vknorm._core.view import View, dense
 from vknorm._ops.declaration import (
     DeviceLike,
@@ -71,7 +69,7 @@ def coefficients(
                 f"{name} must have shape (C,) or (N, C), with the N and C of the other arguments "
                 f"and C a multiple of the {groups} groups of mean's shape {mean.shape}; got {given}"
             )
-        shape = np.broadcast_shapes(shape, given)
+        shape = given if shape[:-1] in ((), (1,)) and len(given) == 2 else shape
     result = dense("float32", shape or (() if scalars else mean.shape))
     tiny, eps = given_eps(eps)
     return Coefficients(mean, var, weight, bias, result, result, tiny), {"eps": eps}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vknorm._core.view import INTEGERS, Shape, View
 from vknorm._planning.builder import QUAD, Builder, Pass, is_aligned
-from vknorm._planning.integers import Span, ceil_div, power_above
+from vknorm._planning.integers import Span, ceil_div, gcd, power_above
 from vknorm._planning.plan import ALIGNMENT
 from vknorm._planning.target import Target
 
@@ -68,7 +68,7 @@ class Turn:
     ) -> None:
         """Per-channel `values` have shape (outer, channels); "stats" has one for each group."""
         channels, pixels = self.count(self.channels), self.count(self.pixels)
-        depth, width = math.gcd(channels, _MOST_DEPTH), math.gcd(pixels, QUAD // self.x.itemsize)
+        depth, width = gcd(_MOST_DEPTH, channels), gcd(QUAD // self.x.itemsize, pixels)
         across = min(power_above(channels // depth), _MOST_ACROSS)
         tiles, strips = (
             ceil_div(channels, across * depth),

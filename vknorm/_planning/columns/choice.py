@@ -2,7 +2,7 @@
 
 import math
 
-from vknorm._core.symbols import concrete, require
+from vknorm._core.symbols import concrete, is_symbolic, require
 from vknorm._core.view import ITEMSIZE
 from vknorm._planning.columns.legal import (
     EXCHANGE_PACKS,
@@ -23,11 +23,17 @@ from vknorm._planning.target import Target
 
 # A partial must stand for this many bytes, to keep scratch memory under 2% of the tensor.
 _BYTES_PER_PARTIAL = 64 * ITEMSIZE["stat"]
+# A tiling suits few widths of a group, so a range of wider ones would need a plan for each.
+_WIDEST_SYMBOLIC_GROUP = 32
 
 
 def choose(target: Target, work: Work) -> Schedule | None:
     """Return None if the row passes suit these groups better."""
     if work.is_symbolic:
+        group = work.grouping.group_width
+        wide = is_symbolic(group) and concrete(group) > _WIDEST_SYMBOLIC_GROUP
+        if wide and work.grouping.joined == 1:
+            return None
         schedule = choose(target, concrete(work))
         require(allows(work, schedule) if schedule else work.grouping.joined == 1)
         return schedule
