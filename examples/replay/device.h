@@ -20,10 +20,8 @@ static const cJSON *names_needed(const Plan *plan, const char *key) {
     return plan->version > 1 ? list(plan->needs, key) : &none;
 }
 
-// Asking about features takes Vulkan 1.1.
 static uint32_t vulkan_version(const Plan *plan) {
     uint32_t minor = element(plan->needs, "vulkan_version", 1);
-    if (!minor && length(names_needed(plan, "features"))) minor = 1;
     if (element(plan->needs, "vulkan_version", 0) != 1 || minor > 1023)
         fail("\"vulkan_version\" must be that of a Vulkan 1");
     return VK_MAKE_API_VERSION(0, 1, minor, 0);
@@ -43,14 +41,16 @@ static bool has_extension(VkPhysicalDevice device, const char *name) {
     return found;
 }
 
-static bool has_feature(const Device *device, const Feature *feature) {
-    if (!feature || (feature->extension && !has_extension(device->physical, feature->extension)))
-        return false;
+static bool has_feature(const Device *device, const Plan *plan, const Feature *feature) {
+    if (!feature) return false;
     Request query;
     begin_request(&query);
     const VkBool32 *answer = flag_of(&query, feature);
-    LOOK_UP(device->instance, vkGetPhysicalDeviceFeatures2)(device->physical,
-                                                            &query.structures->largest);
+    if (vulkan_version(plan) < VK_API_VERSION_1_1)
+        vkGetPhysicalDeviceFeatures(device->physical, &query.structures->largest.features);
+    else
+        LOOK_UP(device->instance, vkGetPhysicalDeviceFeatures2)(device->physical,
+                                                                &query.structures->largest);
     return *answer;
 }
 
@@ -97,10 +97,11 @@ static const char *unmet_limit(const VkPhysicalDeviceLimits *limits, const Plan 
 static const char *unmet(const Device *device, const VkPhysicalDeviceProperties *properties,
                          const Plan *plan) {
     if (properties->apiVersion < vulkan_version(plan)) return "vulkan_version";
-    EACH(name, names_needed(plan, "features"))
-        if (!has_feature(device, feature_named(string(name, "features")))) return name->valuestring;
     EACH(name, names_needed(plan, "extensions"))
         if (!has_extension(device->physical, string(name, "extensions"))) return name->valuestring;
+    EACH(name, names_needed(plan, "features"))
+        if (!has_feature(device, plan, feature_named(string(name, "features"))))
+            return name->valuestring;
     uint64_t operations = number(plan->needs, "subgroup_operations");
     if (operations && !has_subgroups(device, operations)) return "subgroup_operations";
     return unmet_limit(&properties->limits, plan);
@@ -150,7 +151,7 @@ static void create_device(Device *device, const Plan *plan) {
     Request request;
     begin_request(&request);
     EACH(name, names_needed(plan, "features"))
-        request_feature(&request, feature_named(name->valuestring));
+        *flag_of(&request, feature_named(name->valuestring)) = VK_TRUE;
     EACH(name, names_needed(plan, "extensions")) request_extension(&request, name->valuestring);
     if (has_extension(device->physical, "VK_KHR_portability_subset"))
         request_extension(&request, "VK_KHR_portability_subset");

@@ -11,33 +11,25 @@ typedef union {
 
 typedef struct {
     const char *name;
-    const char *extension;  // NULL for those of Vulkan 1.0
     VkStructureType type;
     size_t offset;
 } Feature;
 
-#define IN(name, structure, type, extension) \
-    {#name, extension, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type, \
-     offsetof(VkPhysicalDevice##structure, name)}
+#define IN(name, structure, type) \
+    {#name, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type, offsetof(VkPhysicalDevice##structure, name)}
 #define CORE(name) \
-    {#name, NULL, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, \
+    {#name, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, \
      offsetof(VkPhysicalDeviceFeatures2, features.name)}
-#define STORAGE_16(name) \
-    IN(name, 16BitStorageFeatures, 16BIT_STORAGE_FEATURES, "VK_KHR_16bit_storage")
-#define STORAGE_8(name) IN(name, 8BitStorageFeatures, 8BIT_STORAGE_FEATURES, "VK_KHR_8bit_storage")
-#define POINTERS(name) \
-    IN(name, VariablePointersFeatures, VARIABLE_POINTERS_FEATURES, "VK_KHR_variable_pointers")
-#define NARROW(name) \
-    IN(name, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES, "VK_KHR_shader_float16_int8")
-#define MODEL(name) \
-    IN(name, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES, "VK_KHR_vulkan_memory_model")
+#define STORAGE_16(name) IN(name, 16BitStorageFeatures, 16BIT_STORAGE_FEATURES)
+#define STORAGE_8(name) IN(name, 8BitStorageFeatures, 8BIT_STORAGE_FEATURES)
+#define POINTERS(name) IN(name, VariablePointersFeatures, VARIABLE_POINTERS_FEATURES)
+#define NARROW(name) IN(name, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES)
+#define MODEL(name) IN(name, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES)
 #define ATOMIC(kind, ...) IN(shaderBuffer##kind, __VA_ARGS__), IN(shaderShared##kind, __VA_ARGS__)
 #define ATOMIC_FLOAT(kind) \
-    ATOMIC(kind, ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT, \
-           "VK_EXT_shader_atomic_float")
+    ATOMIC(kind, ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT)
 #define ATOMIC_FLOAT_2(kind) \
-    ATOMIC(kind, ShaderAtomicFloat2FeaturesEXT, SHADER_ATOMIC_FLOAT_2_FEATURES_EXT, \
-           "VK_EXT_shader_atomic_float2")
+    ATOMIC(kind, ShaderAtomicFloat2FeaturesEXT, SHADER_ATOMIC_FLOAT_2_FEATURES_EXT)
 
 static const Feature FEATURES[] = {
     CORE(shaderFloat64), CORE(shaderInt64), CORE(shaderInt16),
@@ -48,22 +40,20 @@ static const Feature FEATURES[] = {
     STORAGE_8(storagePushConstant8),
     POINTERS(variablePointersStorageBuffer), POINTERS(variablePointers),
     MODEL(vulkanMemoryModel), MODEL(vulkanMemoryModelDeviceScope),
-    ATOMIC(Int64Atomics, ShaderAtomicInt64Features, SHADER_ATOMIC_INT64_FEATURES,
-           "VK_KHR_shader_atomic_int64"),
+    ATOMIC(Int64Atomics, ShaderAtomicInt64Features, SHADER_ATOMIC_INT64_FEATURES),
     ATOMIC_FLOAT(Float32Atomics), ATOMIC_FLOAT(Float32AtomicAdd),
     ATOMIC_FLOAT(Float64Atomics), ATOMIC_FLOAT(Float64AtomicAdd),
     ATOMIC_FLOAT_2(Float16Atomics), ATOMIC_FLOAT_2(Float16AtomicAdd),
     ATOMIC_FLOAT_2(Float16AtomicMinMax), ATOMIC_FLOAT_2(Float32AtomicMinMax),
     ATOMIC_FLOAT_2(Float64AtomicMinMax),
     IN(shaderSubgroupExtendedTypes, ShaderSubgroupExtendedTypesFeatures,
-       SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES, "VK_KHR_shader_subgroup_extended_types"),
-    IN(scalarBlockLayout, ScalarBlockLayoutFeatures, SCALAR_BLOCK_LAYOUT_FEATURES,
-       "VK_EXT_scalar_block_layout"),
-    IN(maintenance4, Maintenance4Features, MAINTENANCE_4_FEATURES, "VK_KHR_maintenance4"),
+       SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES),
+    IN(scalarBlockLayout, ScalarBlockLayoutFeatures, SCALAR_BLOCK_LAYOUT_FEATURES),
+    IN(maintenance4, Maintenance4Features, MAINTENANCE_4_FEATURES),
     IN(shaderIntegerDotProduct, ShaderIntegerDotProductFeatures,
-       SHADER_INTEGER_DOT_PRODUCT_FEATURES, "VK_KHR_shader_integer_dot_product"),
+       SHADER_INTEGER_DOT_PRODUCT_FEATURES),
     IN(shaderZeroInitializeWorkgroupMemory, ZeroInitializeWorkgroupMemoryFeatures,
-       ZERO_INITIALIZE_WORKGROUP_MEMORY_FEATURES, "VK_KHR_zero_initialize_workgroup_memory"),
+       ZERO_INITIALIZE_WORKGROUP_MEMORY_FEATURES),
 };
 
 // What a device is created with. The first structure is Vulkan 1.0's, and the others follow it.
@@ -102,12 +92,4 @@ static void begin_request(Request *request) {
     memset(request, 0, sizeof *request);
     request->structures[request->structure_count++].header.sType =
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
-}
-
-static void request_feature(Request *request, const Feature *feature) {
-    *flag_of(request, feature) = VK_TRUE;
-    if (!feature->extension) return;
-    request_extension(request, feature->extension);
-    if (same(feature->extension, "VK_EXT_shader_atomic_float2"))
-        request_extension(request, "VK_EXT_shader_atomic_float");
 }

@@ -162,7 +162,7 @@ def _names(fn: Callable[..., Any], count: int) -> list[str]:
     """Those of its parameters, where they are plain and no other buffer could have them."""
     try:
         parameters = list(inspect.signature(fn).parameters.values())
-    except ValueError:
+    except (TypeError, ValueError):
         parameters = []
     taken = re.compile(r"(in|out|constant|state)\d*")
     own = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD] + ["in"] * count

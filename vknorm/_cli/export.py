@@ -100,22 +100,29 @@ def add_parser(subparsers: Any) -> None:
 def _shape(text: str) -> tuple[int | str, ...]:
     value = flags.literal(text)
     shape = value if isinstance(value, tuple) else (value,)
-    if not all(n > 0 if isinstance(n, int) else re.fullmatch(_NAME, str(n)) for n in shape):
+    if not all(n > 0 if isinstance(n, int) else _is_name(n) for n in shape):
         raise argparse.ArgumentTypeError(
             f"must be lengths of at least 1, separated by commas; got {text!r}"
         )
     return shape
 
 
+def _is_name(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_NAME, value))
+
+
 def _dimension(text: str) -> tuple[str, range]:
     if match := re.fullmatch(
         rf"({_NAME})=([0-9]{{1,10}}):([0-9]{{1,10}})(?::([0-9]{{1,10}}))?", text
     ):
+        if not _is_name(flags.literal(match[1])):
+            raise argparse.ArgumentTypeError(f"{match[1]} is a value; choose another name")
         least, most, step = (int(number or 1) for number in match.groups()[1:])
         if 1 <= least <= most <= MAX_ELEMENTS and step:
             return match[1], range(least, most + 1, step)
     raise argparse.ArgumentTypeError(
-        f"must be NAME=MIN:MAX or NAME=MIN:MAX:STEP, with 1 <= MIN <= MAX < 2**31; got {text!r}"
+        f"must be NAME=MIN:MAX or NAME=MIN:MAX:STEP, with 1 <= MIN <= MAX < 2**31 and STEP >= 1; "
+        f"got {text!r}"
     )
 
 

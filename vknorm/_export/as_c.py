@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
-from vknorm._core.symbols import OPERATORS
-from vknorm._export.as_json import requirements
+from vknorm._core.symbols import OPERATORS, formula_of
 from vknorm._export.bundle import Bundle, Step, Variant
-from vknorm._export.formulas import Program, Value
+from vknorm._export.formulas import Program, Value, evaluator
+from vknorm._export.requirements import requirements
 
 HEADER_FILE, MARK = "plan.h", "vknorm-plan 2, as C"
 
@@ -19,19 +19,11 @@ def runtime(name: str) -> str:
 
 
 def header(bundle: Bundle) -> bytes:
-    source = Source("")
-    source.export(bundle)
+    source = Source("@")  # which no string of the tables has
+    export, tables = source.export(bundle), source.text
     # With names of its own, a program can have several.
-    source = Source(f"vknorm_{hashlib.sha256(source.text.encode()).hexdigest()[:8]}_")
-    export = source.export(bundle)
-    needs = requirements(bundle, 2)
-    notes = [f"{key}: {json.dumps(value)}" for key, value in {**bundle.about, **needs}.items()]
-    notes += [f"size {i}: {n}, {_range_text(r)}" for i, (n, r) in enumerate(bundle.symbols.items())]
-    for i, (name, role, view, *_) in enumerate(bundle.tensors):
-        notes.append(
-            f"buffer {i}: {json.dumps(name)}, {role}" + (f", {view.dtype}" if view else "")
-        )
-    comment = "\n".join(f" * {note}".replace("*/", "* /").replace("/*", "/ *") for note in notes)
+    prefix = f"vknorm_{hashlib.sha256(tables.encode()).hexdigest()[:16]}_"
+    comment = "\n".join(f" * {note}" for note in _notes(bundle))
     return f"""\
 /* {MARK}. Define VKNORM_NAME first to give the export another name than vknorm_exported.
  *
@@ -39,13 +31,34 @@ def header(bundle: Bundle) -> bytes:
  */
 {runtime("choose.h")}
 {runtime("record.h")}
-{source.text}
+#ifndef {prefix.upper()}TABLES
+#define {prefix.upper()}TABLES
+{tables.replace("@", prefix)}#endif
+
 #ifndef VKNORM_NAME
 #define VKNORM_NAME vknorm_exported
 #endif
-static const vknorm_export VKNORM_NAME VKNORM_MAYBE_UNUSED = {export};
+static const vknorm_export VKNORM_NAME VKNORM_MAYBE_UNUSED = {export.replace("@", prefix)};
 #undef VKNORM_NAME
 """.encode()
+
+
+def _notes(bundle: Bundle) -> Iterator[str]:
+    for key, value in {**bundle.about, **requirements(bundle, 2)}.items():
+        yield f"{key}: {_quoted(value)}"
+    for number, (name, sizes) in enumerate(bundle.symbols.items()):
+        yield f"size {number}: {name}, {_range_text(sizes)}"
+    names = {name: name for name in bundle.symbols}
+    spelled = evaluator(bundle.tracer, names, lambda op, a, b: f"({a} {op} {b})")
+    for number, (name, role, view, *_) in enumerate(bundle.tensors):
+        shape = ", ".join(str(spelled(formula_of(n))) for n in (view.shape if view else ()))
+        form = f", {view.dtype} of shape ({shape})" if view else ""
+        yield f"buffer {number}: {_quoted(name)}, {role}{form}"
+
+
+def _quoted(value: object) -> str:
+    """One line of ASCII that can neither end a comment nor begin one."""
+    return json.dumps(value).replace("/", "\\u002f")
 
 
 def _range_text(sizes: range) -> str:
@@ -81,16 +94,19 @@ class Source:
 
     def array(self, kind: str, items: Iterable[object]) -> str:
         """Return the two fields that stand for it: its length, and its name."""
-        if not (listed := list(map(str, items))):
-            return "0, 0"
-        each = 12 if len(listed[-1]) < 12 else 1
-        rows = (",".join(listed[at : at + each]) for at in range(0, len(listed), each))
-        name = f"{self._prefix}{len(self._arrays)}"
-        name = self._arrays.setdefault((kind, ",\n".join(rows)), name)
-        return f"{len(listed)}, {name}"
+        listed = list(map(str, items))
+        return self._named(kind, listed, str, 12 if listed and len(listed[-1]) < 12 else 1)
 
     def words(self, data: bytes) -> str:
-        return self.array("uint32_t", map("0x{:x}".format, memoryview(data).cast("I")))
+        return self._named("uint32_t", memoryview(data).cast("I"), hex, 12)
+
+    def _named(self, kind: str, items: Sequence[Any], spell: Callable[..., str], each: int) -> str:
+        """It spells one row at a time, since weights may have millions of items."""
+        if not items:
+            return "0, 0"
+        rows = (",".join(map(spell, items[at : at + each])) for at in range(0, len(items), each))
+        name = f"{self._prefix}{len(self._arrays)}"
+        return f"{len(items)}, " + self._arrays.setdefault((kind, ",\n".join(rows)), name)
 
     def export(self, bundle: Bundle) -> str:
         """Return its initializer."""

@@ -2,16 +2,12 @@
 
 import hashlib
 import json
-import math
 import re
 from typing import Any
 
-from vknorm._core.symbols import formula_of
 from vknorm._export.bundle import Bundle, Step, Tensor, Variant
-from vknorm._export.covering import bounds_in
 from vknorm._export.formulas import Program, Value
-from vknorm._planning.plan import ALIGNMENT
-from vknorm._shaders.needs import SUBGROUP_FEATURES
+from vknorm._export.requirements import requirements
 
 FORMAT, VERSIONS, PLAN_FILE = "vknorm-plan", (1, 2), "plan.json"
 # By content, so that a new export never changes what an old plan refers to.
@@ -109,31 +105,3 @@ class _Writer:
             "push": self._numbers(*step.push),
             "bindings": [dict(zip(names, self._numbers(*r), strict=True)) for r in step.ranges],
         }
-
-
-def requirements(bundle: Bundle, version: int) -> Json:
-    steps, target, bounds = bundle.steps, bundle.target, bounds_in(bundle.tracer, bundle.symbols)
-    shaders = {step.shader for step in steps}
-    features = set().union(*(shader.interface.features for shader in shaders))
-
-    def most(numbers: Any, limit: float = math.inf) -> int:
-        return int(min(max((bounds(formula_of(n))[1] for n in numbers), default=0), limit))
-
-    needs = {
-        "vulkan_version": list(max(shader.vulkan_version for shader in shaders)),
-        "subgroup_operations": sum(
-            1 << i for i, n in enumerate(SUBGROUP_FEATURES) if n in features
-        ),
-        "workgroup_size": most(math.prod(step.workgroup) for step in steps),
-        "workgroup_count": most((step.grid[0] for step in steps), target.max_workgroups),
-        "shared_memory_size": target.max_shared_bytes,
-        "push_size": most(4 * len(step.push) for step in steps),
-        "binding_count": most(len(step.ranges) for step in steps),
-        "binding_range": most((r.size for s in steps for r in s.ranges), target.max_binding_bytes),
-        "offset_alignment": ALIGNMENT,
-    }
-    if version > 1:
-        needs["features"] = sorted(features.difference(SUBGROUP_FEATURES))
-        needs["workgroup_size_yz"] = [most(step.workgroup[i] for step in steps) for i in (1, 2)]
-        needs["workgroup_count_yz"] = [most(step.grid[i] for step in steps) for i in (1, 2)]
-    return needs
