@@ -2,9 +2,13 @@
 
     pip install "vknorm[shaders]" huggingface_hub safetensors tokenizers
     python embed.py "one sentence" "another" -o embeddings.npy
+    python embed.py "one sentence" "another" --export exported
 
 The norms, softmax and pooling are vknorm's. The lookup and the matrix product are the two shaders
 beside this file. All of it is captured in one graph, so token ids go up and embeddings come down.
+Exported, that graph runs from C:
+
+    replay exported -i ids exported/ids.bin -i mask exported/mask.bin -o out embeddings.bin
 """
 
 import argparse
@@ -54,10 +58,13 @@ class Encoder:
 
     def __call__(self, ids: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
         """Embed a batch of token ids. The mask is true for those that are not padding."""
-        if ids.shape not in self.graphs:
-            examples = vknorm.empty(ids.shape, np.int32), vknorm.empty(ids.shape, bool)
-            self.graphs[ids.shape] = vknorm.capture(self.forward, *examples)
-        return np.asarray(self.graphs[ids.shape](ids, mask))
+        return np.asarray(self.graph(ids.shape)(ids, mask))
+
+    def graph(self, shape: tuple[int, ...]) -> vknorm.Graph:
+        if shape not in self.graphs:
+            examples = vknorm.empty(shape, np.int32), vknorm.empty(shape, bool)
+            self.graphs[shape] = vknorm.capture(self.forward, *examples)
+        return self.graphs[shape]
 
     def forward(self, ids: Array, mask: Array) -> Any:
         words, positions, types = (
@@ -125,23 +132,37 @@ def load(model: str) -> tuple[Any, Encoder]:
     return tokenizer, Encoder(config, load_file(folder / "model.safetensors"))
 
 
+def tokenize(tokenizer: Any, sentences: Sequence[str]) -> tuple[NDArray[Any], NDArray[Any]]:
+    batch = tokenizer.encode_batch(sentences)
+    ids = np.array([each.ids for each in batch], np.int32)
+    return ids, np.array([each.attention_mask for each in batch], bool)
+
+
 def embed(tokenizer: Any, encoder: Encoder, sentences: Sequence[str]) -> NDArray[Any]:
     """Return a row of length 1 for each sentence."""
-    rows = []
-    for start in range(0, len(sentences), BATCH):
-        batch = tokenizer.encode_batch(sentences[start : start + BATCH])
-        ids = np.array([each.ids for each in batch], np.int32)
-        rows.append(encoder(ids, np.array([each.attention_mask for each in batch], bool)))
-    return np.concatenate(rows)
+    batches = (sentences[start : start + BATCH] for start in range(0, len(sentences), BATCH))
+    return np.concatenate([encoder(*tokenize(tokenizer, batch)) for batch in batches])
+
+
+def export(tokenizer: Any, encoder: Encoder, sentences: Sequence[str], folder: Path) -> None:
+    """Write the model for batches of this shape, and these sentences as its inputs."""
+    ids, mask = tokenize(tokenizer, sentences)
+    encoder.graph(ids.shape).export(folder)
+    ids.tofile(folder / "ids.bin")
+    mask.tofile(folder / "mask.bin")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Sentence embeddings on a Vulkan device.")
     parser.add_argument("sentences", nargs="+")
-    parser.add_argument("-o", "--output", type=Path, help="a .npy file; by default, print them")
+    goal = parser.add_mutually_exclusive_group()
+    goal.add_argument("-o", "--output", type=Path, help="a .npy file; by default, print them")
+    goal.add_argument("--export", type=Path, metavar="DIR", help="write a plan for examples/replay")
     parser.add_argument("--model", default=MODEL, help="a folder, or a name on the hub")
     args = parser.parse_args()
     try:
+        if args.export:
+            return export(*load(args.model), args.sentences, args.export)
         embeddings = embed(*load(args.model), args.sentences)
         if args.output:
             np.save(args.output, embeddings)

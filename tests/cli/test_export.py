@@ -1,9 +1,11 @@
 """`vknorm export`: what a plan says, and what becomes of the folder. test_replay.py runs plans."""
 
+import errno
 import itertools
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from vknorm._planning.profiles import PROFILES
 SAMPLE = Path(__file__).with_name("plan_v1") / "plan.json"
 FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "native-engines.md"
 LRN = "local_response_norm --shape 1,8,4,4 --size 3"
+SAMPLE_2 = Path(__file__).with_name("plan_v2") / "plan.json"
+RANGED = "softmax --shape 2,T --dim T=1:64"
 SPLIT = "group_norm --shape 1,128,256,256 --dtype float16 --num-groups 32"
 
 
@@ -103,9 +107,96 @@ def fields(value, path=""):
 def test_an_export_has_the_fields_of_version_1_and_the_manual_has_them_all():
     plan, sample = exported(SPLIT), json.loads(SAMPLE.read_text())
     assert (plan["format"], plan["version"]) == (sample["format"], sample["version"])
-    assert fields(plan) >= fields(sample)
+    assert fields(plan) == fields(sample)
+    assert undocumented(plan) == set()
+
+
+def undocumented(plan):
     keys = {key for path, _ in fields(plan) for key in re.findall(r"\w+", path)}
-    assert keys <= set(re.findall(r"`(\w+)`", FORMAT_PAGE.read_text("utf-8")))
+    return keys - set(re.findall(r"`(\w+)`", FORMAT_PAGE.read_text("utf-8")))
+
+
+def test_a_range_has_the_keys_of_version_2_and_the_manual_has_them_all():
+    plan = exported("softmax --shape T,65536 --dim T=1:64")
+    sample = json.loads(SAMPLE_2.read_text())
+    assert (plan["format"], plan["version"]) == (sample["format"], sample["version"])
+    assert plan["symbols"] == [{"name": "T", "min": 1, "max": 64, "step": 1}]
+    ours, stored = ({p.removesuffix(".value") for p, _ in fields(each)} for each in (plan, sample))
+    assert ours ^ stored == {".about.arguments", ".buffers[].file"}
+    assert undocumented(plan) | undocumented(sample) == set()
+
+
+@pytest.mark.parametrize("flags", ["", "--format json", "--profile apple", "--in-place"])
+def test_an_export_for_one_size_stays_version_1(flags):
+    plan = exported(f"{LRN} {flags}")
+    assert (plan["version"], fields(plan)) == (1, fields(json.loads(SAMPLE.read_text())))
+
+
+@pytest.mark.parametrize(
+    "dim",
+    [
+        "T",
+        "T=4",
+        "=1:4",
+        "T=0:4",
+        "T=5:4",
+        "T=1:4:0",
+        "T=1:2147483648",
+        "T=1.5:4",
+        "2T=1:4",
+        "T*/=1:4",
+        "T=1:4:2:1",
+    ],
+)
+def test_a_malformed_range(dim):
+    message = (
+        "argument --dim: must be NAME=MIN:MAX or NAME=MIN:MAX:STEP, with 1 <= MIN <= MAX < 2**31 "
+        f"and STEP >= 1; got '{dim}' (see `vknorm export normalize --help`)"
+    )
+    is_refused(f"export normalize -o out --shape 2,T --dim {dim}", message, status=2)
+
+
+@pytest.mark.parametrize("name", ["nan", "Inf", "none"])
+def test_a_name_that_is_a_value(name):
+    message = f"argument --dim: {name} is a value; choose another name"
+    line = f"export normalize -o out --shape 2,8 --dim {name}=1:4"
+    is_refused(line, f"{message} (see `vknorm export normalize --help`)", status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("2,T", "a shape has the length T; give its range, as in --dim T=1:64"),
+        ("2,8 --dim T=1:4", "--dim names T, which no shape has"),
+        ("T,8 --dim T=1:4 --dim T=1:8", "--dim must give each name once"),
+        (
+            "1,C --dim C=2:8",
+            "with C=3: num_groups must divide the 3 channels on axis 1 of x's shape (1, 3); got 2",
+        ),
+        (
+            "1,8,T --dim T=1:1000000000",
+            "with T=1000000000: x may have up to 2,147,483,647 elements; got shape "
+            "(1, 8, 1000000000)",
+        ),
+        (
+            "1,2,H,W --dim H=1:10000 --dim W=1:10000",
+            "the ranges hold 100,000,000 combinations of sizes, and an export may have up to "
+            "67,108,864; narrow them, or give a step, as in H=64:2048:8",
+        ),
+    ],
+)
+def test_a_range_that_cannot_be_served_leaves_the_old_export(line, message):
+    exported(LRN)
+    is_refused(f"export group_norm --num-groups 2 -o out --shape {line}", message)
+
+
+def test_a_range_with_too_many_plans(monkeypatch):
+    monkeypatch.setattr("vknorm._export.covering._MOST_PLANS", 2)
+    is_refused(
+        f"export {RANGED} -o out",
+        "these sizes need more than 2 different plans; narrow their ranges, or give a step, as in "
+        "H=64:2048:8",
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,7 +220,9 @@ def test_a_tensor_beyond_32_bit_indices_is_refused():
     )
 
 
-@pytest.mark.parametrize("shape", ["0,8", "2x8", "2,-8", "2.5", "2,,8"])
+@pytest.mark.parametrize(
+    "shape", ["0,8", "2x8", "2,-8", "2.5", "2,,8", "2,nan", "inf", "none", "2,T*/"]
+)
 def test_bad_shapes(shape):
     message = (
         f"argument --shape: must be lengths of at least 1, separated by commas; got '{shape}' "
@@ -146,6 +239,45 @@ def test_a_new_export_replaces_the_old_and_other_files_stay():
     exported(SPLIT)
     succeeds(f"export {SPLIT} -o fresh")
     assert contents("out") == contents("fresh") | own
+
+
+@pytest.mark.parametrize(("old", "new"), [(LRN, RANGED), (RANGED, SPLIT)])
+def test_one_version_replaces_the_other(old, new):
+    exported(old)
+    exported(new)
+    succeeds(f"export {new} -o fresh")
+    assert contents("out") == contents("fresh")
+
+
+def test_the_stored_plan_of_version_2_is_known_as_ours():
+    shutil.copytree(SAMPLE_2.parent, "out")
+    assert exported(LRN)["version"] == 1
+
+
+def test_a_header_replaces_only_a_header():
+    exported(LRN)
+    before = contents("out")
+    succeeds(f"export {LRN} -o out --format c")
+    for folder in ("out", "fresh"):
+        succeeds(f"export {RANGED} -o {folder} --format c")
+    assert list(contents("fresh")) == ["plan.h"]
+    assert contents("out") == before | contents("fresh")
+    Path("out/plan.h").write_text("/* mine */")
+    message = "out/plan.h is not a vknorm plan; move it, or export to another folder"
+    is_refused(f"export {LRN} -o out --format c", message)
+
+
+@pytest.mark.parametrize(("form", "name"), [("c", r"plan\.h"), ("json", r".*\.spv")])
+def test_a_full_disk_changes_nothing(form, name, monkeypatch):
+    def fsync(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    succeeds(f"export {LRN} -o out --format {form}")
+    before = contents()
+    monkeypatch.setattr(os, "fsync", fsync)
+    status, _, error = vknorm_command(f"export {RANGED} -o out --format {form}")
+    assert re.fullmatch(f"vknorm: error: out/{name}: No space left on device\n", error)
+    assert (status, contents()) == (1, before)
 
 
 def test_files_that_an_edited_plan_refers_to_stay():
@@ -165,7 +297,11 @@ def test_files_that_an_edited_plan_refers_to_stay():
         ("my holiday", "is not a vknorm plan"),
         ("[]", "is not a vknorm plan"),
         ('{"format": "other", "version": 1}', "is not a vknorm plan"),
-        ('{"format": "vknorm-plan", "version": 2}', "has version 2, and this vknorm knows only 1"),
+        ('{"format": "vknorm-plan", "version": 2}', "is not a vknorm plan"),
+        (
+            '{"format": "vknorm-plan", "version": 3}',
+            "has version 3, and this vknorm knows only 1 and 2",
+        ),
     ],
 )
 def test_another_plan_json_is_not_overwritten(content, problem):
@@ -179,8 +315,9 @@ def test_a_file_in_the_way(path):
     is_refused(f"export {LRN} -o {path}", f"{path}: Not a directory")
 
 
+@pytest.mark.parametrize("line", [SPLIT, "softmax --shape 2,T --dim T=65536:65537"])
 @pytest.mark.parametrize("path", ["out", "new/out"])
-def test_an_interruption_at_any_file_changes_nothing(path, monkeypatch):
+def test_an_interruption_at_any_file_changes_nothing(path, line, monkeypatch):
     exported(LRN)
     before = contents()
     for survivors in itertools.count():
@@ -192,7 +329,7 @@ def test_an_interruption_at_any_file_changes_nothing(path, monkeypatch):
             left.pop()
 
         monkeypatch.setattr(os, "fsync", fsync)
-        outcome = vknorm_command(f"export {SPLIT} -o {path}")
+        outcome = vknorm_command(f"export {line} -o {path}")
         if outcome.status == 0:
             break
         assert outcome == (130, "", "vknorm: interrupted\n")

@@ -1,27 +1,24 @@
 """The C example replays exports on lavapipe, under the validation layers."""
 
+import functools
 import json
-import os
+import operator
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from command_line import succeeds
-from drivers.processes import VALIDATION
+from export.replaying import Plan, check, execute, replay
 
-from vknorm._core.host import numpy_dtype
 from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.profiles import PROFILES
 from vknorm._planning.target import FORCED_PLANS, Target
 from vknorm._shaders.compiler import compile_variant
-from vknorm.testing import assert_accurate
 
 pytestmark = pytest.mark.drivers
 
-SOURCE = Path(__file__).parents[2] / "examples" / "replay" / "replay.c"
-SAMPLE = Path(__file__).with_name("plan_v1")
+SAMPLES = {version: Path(__file__).with_name(f"plan_v{version}") for version in (1, 2)}
 RELEASED = sorted(Path(__file__).parents[1].glob("released/*/export"))
 
 CALLS = {
@@ -52,14 +49,6 @@ CALLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    path = tmp_path_factory.mktemp("build") / "replay"
-    strict = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    subprocess.run(["cc", *strict, SOURCE, "-o", path, "-lvulkan", "-lcjson"], check=True)
-    return path
-
-
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -69,67 +58,30 @@ def read_plan():
     return json.loads(Path("out/plan.json").read_text())
 
 
-def execute(program, *words):
-    command = [program, "out", "-d", "llvmpipe", *words]
-    quiet = {"NODEVICE_SELECT": "1"}  # Mesa's layer complains where there is no desktop
-    variables = os.environ | VALIDATION | quiet
-    return subprocess.run(command, capture_output=True, text=True, env=variables)
-
-
-def replay(program):
-    """Run the export on random values, knowing only its plan. Return inputs, outputs and log."""
-    rng, inputs, words = np.random.default_rng(0), {}, []
-    tensors = [b for b in read_plan()["buffers"] if b["role"] != "scratch"]
-    for buffer in tensors:
-        name = buffer["name"]
-        if buffer["role"] != "output":
-            values = rng.uniform(-2 if name in ("x", "residual") else 0.5, 1.5, buffer["shape"])
-            values = values > 0.8 if buffer["dtype"] == "bool" else values
-            inputs[name] = values.astype(numpy_dtype(buffer["dtype"]))
-            inputs[name].tofile(f"{name}.in")
-            words += ["-i", name, f"{name}.in"]
-        if buffer["role"] != "input":
-            words += ["-o", name, f"{name}.out"]
-    done = execute(program, *words)
-    assert (done.returncode, done.stderr) == (0, "")
-    device, _, log = done.stdout.partition("\n")
-    assert device.startswith("device: llvmpipe")
-    outputs = {
-        b["name"]: np.fromfile(f"{b['name']}.out", numpy_dtype(b["dtype"])).reshape(b["shape"])
-        for b in tensors
-        if b["role"] != "input"
-    }
-    return inputs, outputs, log
-
-
-def check_replay(program, name, **options):
-    inputs, outputs, log = replay(program)
-    assert log == ""
-    for key in {"sum_out", "residual"} & set(outputs):
-        exact = inputs["x"].astype(np.float32) + inputs["residual"].astype(np.float32)
-        np.testing.assert_array_equal(outputs.pop(key), exact, strict=True)
-    first, *second = outputs.values()
-    assert_accurate((first, *second) if second else first, name, **inputs, **options)
+def check_replay(name, **options):
+    """Run the export on random values, knowing only its plan."""
+    inputs = Plan("out").random_inputs(np.random.default_rng(0))
+    check(replay("out", inputs), name, inputs, options)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_each_operation(program, name):
+def test_each_operation(name):
     flags, options = CALLS[name]
     succeeds(f"export {name} {flags} -o out")
-    check_replay(program, name, **options)
+    check_replay(name, **options)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-def test_groups_that_take_several_passes(program, profile):
+def test_groups_that_take_several_passes(profile):
     succeeds(
         "export group_norm --shape 1,8,256,256 --dtype float16 --num-groups 2 --weight 8 "
         f"--profile {profile} -o out"
     )
     assert len(read_plan()["pipelines"]) > 1
-    check_replay(program, "group_norm", num_groups=2)
+    check_replay("group_norm", num_groups=2)
 
 
-def test_a_tensor_cut_into_many_bindings_and_submissions(program, monkeypatch):
+def test_a_tensor_cut_into_many_bindings_and_submissions(monkeypatch):
     class Tiny(Target):
         submission_bytes = 16384
 
@@ -139,38 +91,56 @@ def test_a_tensor_cut_into_many_bindings_and_submissions(program, monkeypatch):
     dispatches = read_plan()["dispatches"]
     assert sum(dispatch["new_submission"] for dispatch in dispatches) > 2
     assert any(binding["offset"] for dispatch in dispatches for binding in dispatch["bindings"])
-    check_replay(program, "instance_norm")
+    check_replay("instance_norm")
 
 
-@pytest.fixture
-def version_1():
-    """The committed plan, never to be edited, with its stand-in modules compiled beside it."""
-    shutil.copytree(SAMPLE, "out")
-    for source in SAMPLE.glob("*.comp"):
-        compile_variant(SAMPLE, source.stem, Path("out"))
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    modules = tmp_path_factory.mktemp("modules")
+    for source in (source for sample in SAMPLES.values() for source in sample.glob("*.comp")):
+        compile_variant(source.parent, source.stem, modules)
+    return modules
+
+
+def stored(version, modules):
+    """A committed plan, never to be edited, with its stand-in modules beside it."""
+    shutil.copytree(SAMPLES[version], "out")
+    shutil.copytree(modules, "out", dirs_exist_ok=True)
     return read_plan()
 
 
-def test_version_1(program, version_1):
-    check_replay(program, "rms_norm", normalized_shape=32, eps=0.5)
+@pytest.fixture
+def version_1(stand_ins):
+    return stored(1, stand_ins)
+
+
+@pytest.fixture
+def version_2(stand_ins):
+    return stored(2, stand_ins)
+
+
+def test_version_1(version_1):
+    check_replay("rms_norm", normalized_shape=32, eps=0.5)
 
 
 @pytest.mark.parametrize("export", RELEASED, ids=lambda folder: folder.parent.name)
-def test_what_a_release_exported(program, export):
+def test_what_a_release_exported(export):
     shutil.copytree(export, "out")
-    check_replay(program, "coefficients")
+    check_replay("coefficients")
 
 
-def test_validation_would_notice_a_missing_barrier(program, version_1):
+def test_validation_would_notice_a_missing_barrier(version_1):
     version_1["dispatches"][1]["barrier"] = False
     Path("out/plan.json").write_text(json.dumps(version_1))
-    assert "SYNC-HAZARD-READ-AFTER-WRITE" in replay(program)[2]
+    with pytest.raises(AssertionError, match="SYNC-HAZARD-READ-AFTER-WRITE"):
+        check_replay("rms_norm", normalized_shape=32, eps=0.5)
 
 
 @pytest.mark.parametrize(
     ("change", "words", "message"),
     [
-        ({"version": 2}, "", "the plan has version 2, and this program reads only 1"),
+        ({"version": 3}, "", "the plan has version 3, and this program reads only 1 and 2"),
+        ({}, "-s T=4", "the plan is for one size, and takes no -s"),
         ({"format": "other"}, "", "out/plan.json is not a vknorm plan"),
         ({"workgroup_size": 1 << 20}, "", "no device meets the plan's workgroup_size"),
         ({}, "-d abacus", 'no device has "abacus" in its name'),
@@ -181,9 +151,77 @@ def test_validation_would_notice_a_missing_barrier(program, version_1):
         ({}, "-o x y.bin", "the plan has no output called x"),
     ],
 )
-def test_refusals(program, version_1, change, words, message):
+def test_refusals(version_1, change, words, message):
     (version_1 if change.keys() <= version_1.keys() else version_1["requires"]).update(change)
     Path("out/plan.json").write_text(json.dumps(version_1))
     Path("short.bin").write_bytes(bytes(8))
-    done = execute(program, *words.split())
+    done = execute("out", *words.split())
+    assert (done.returncode, done.stderr) == (1, f"replay: {message}\n")
+
+
+@pytest.mark.parametrize("size", [1, 5, 9, 99])
+def test_version_2(version_2, size):
+    """It has two plans, each operation, a constant, and a state in set 2 with no push block."""
+    inputs = Plan("out", {"T": size}).random_inputs(np.random.default_rng(size))
+    outputs = replay("out", inputs, {"T": size}, "-o", "state1", "runs.bin")
+    words = [size < 9, *divmod(size - 50, 7), 0, 0, size == 5, size << 30, size.bit_length()]
+    words.append(max(size - 50, 0).bit_length())
+    assert outputs.pop("out1").tolist() == np.int64(words).astype(np.int32).tolist()
+    inputs["weight"] = np.arange(1, 33, dtype=np.float32)
+    check(outputs, "rms_norm", inputs, dict(normalized_shape=32, eps=0.5))
+    assert np.fromfile("runs.bin", np.uint32)[0] == 41
+
+
+RANGE = "from 1 to 99 in steps of 2"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        *(
+            (f"-s T={size}", f"T must be {RANGE}; got {size}")
+            for size in (-1, 0, 2, 101, 2**64 + 1, "", "7x", "1.0")
+        ),
+        ("", f"the plan needs -s T=SIZE, {RANGE}"),
+        ("-s T=3 -s N=3", f"-s N=3 sets none of the plan's sizes; T is {RANGE}"),
+        ("-s T", f"-s T sets none of the plan's sizes; T is {RANGE}"),
+        ("-s T=3 -i x out/runs.bin", "out/runs.bin has 16 bytes, and x needs 384"),
+        ("-s T=3 -i constant0 out/weight.bin", "the plan has no input called constant0"),
+    ],
+)
+def test_wrong_sizes_and_files(version_2, words, message):
+    done = execute("out", *words.split())
+    assert (done.returncode, done.stderr) == (1, f"replay: {message}\n")
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("requires.features", ["telepathy"], "no device meets the plan's telepathy"),
+        ("requires.extensions", ["VK_EXT_none"], "no device meets the plan's VK_EXT_none"),
+        ("requires.vulkan_version", [1, 99], "no device meets the plan's vulkan_version"),
+        (
+            "requires.workgroup_size_yz",
+            [1, 1 << 20],
+            "no device meets the plan's workgroup_size_yz",
+        ),
+        ("values.0", ["^", 1, 1], 'plan.json has the unknown operation "^"'),
+        ("values.0", ["+", {"value": 1}, 1], "plan.json refers to a value that it lacks"),
+        ("plans", [], "no plan serves these sizes"),
+        ("plans.0.scratch.0", 4, "a binding does not lie within scratch"),
+        ("plans.0.dispatches.0.pipeline", 5, "plan.json refers to a pipeline that it lacks"),
+        ("buffers.3.file", "../x.bin", "plan.json names ../x.bin, which is not in its folder"),
+        ("buffers.3.file", "runs.bin", "out/runs.bin has 16 bytes, and constant0 needs 128"),
+        ("buffers.0.dtype", "float8", 'plan.json has the unknown dtype "float8"'),
+        ("pipelines.4.bindings.0", [4, 0], '"bindings" has 4, which is out of range'),
+        ("pipelines.4.entry", "start", "out/count.spv has no entry point called start"),
+        ("pipelines.4.module", "weight.bin", "out/weight.bin is not SPIR-V"),
+    ],
+)
+def test_a_plan_that_is_damaged_or_needs_too_much(version_2, place, value, message):
+    *path, last = (int(key) if key.isdigit() else key for key in place.split("."))
+    functools.reduce(operator.getitem, path, version_2)[last] = value
+    Path("out/plan.json").write_text(json.dumps(version_2))
+    Path("x.bin").write_bytes(bytes(128))
+    done = execute("out", "-s", "T=1", "-i", "x", "x.bin")
     assert (done.returncode, done.stderr) == (1, f"replay: {message}\n")

@@ -1,0 +1,122 @@
+"""`--format c`. test_ranges.py and test_graphs.py run many more headers."""
+
+import itertools
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command_line import succeeds
+from export.replaying import COMPILERS, ROOT, STRICT, Engine, Plan, check
+
+from vknorm._core.symbols import OPERATORS
+from vknorm._core.view import dense
+from vknorm._export.as_c import header, runtime
+from vknorm._export.bundle import target_for
+from vknorm._export.calls import bundle_of
+from vknorm._ops.declaration import OPERATIONS
+
+pytestmark = pytest.mark.drivers
+
+RANGED = "rms_norm --shape B,T,64 --dim B=1:4 --dim T=8:64:8 --normalized-shape 64 --weight 64"
+FIXED = "group_norm --shape 1,2,9000 --num-groups 1 --dtype float16"
+
+
+def export(**lines):
+    for (folder, line), form in itertools.product(lines.items(), ("json", "c")):
+        succeeds(f"export {line} -o {folder} --format {form}")
+
+
+def compiled(text, *flags, language="c"):
+    Path("main.c").write_text(text)
+    subprocess.run([*COMPILERS[language], *STRICT, "main.c", *flags], check=True)
+
+
+def printed(text):
+    compiled(f"#include <stdio.h>\n{text}\n", "-o", "main")
+    return subprocess.check_output(["./main"])
+
+
+@pytest.mark.parametrize("language", COMPILERS)
+def test_several_headers_in_one_program(language):
+    export(ranged=RANGED, fixed=FIXED, again=RANGED)
+    assert len(Plan("fixed")["dispatches"]) > 1
+    rng, folders = np.random.default_rng(0), ["ranged", "fixed", "again"]
+    points = [(0, {"B": 1, "T": 8}), (1, {}), (2, {"B": 3, "T": 16}), (0, {"B": 4, "T": 64})]
+    calls = [(i, sizes, Plan(folders[i], sizes).random_inputs(rng)) for i, sizes in points]
+    results = Engine(*folders, language=language).run(calls)
+    for (_, sizes, inputs), outputs in zip(calls, results, strict=True):
+        options = {"normalized_shape": 64} if sizes else {"num_groups": 1}
+        check(outputs, "rms_norm" if sizes else "group_norm", inputs, options)
+
+
+def test_a_size_outside_the_range_is_refused_with_the_range():
+    export(out=RANGED)
+    wrong = [(0, 8), (5, 8), (-(2**63), 8), (1, 0), (1, 12), (1, 72), (1, 2**63 - 1)]
+    log, results = Engine("out").execute(np.int64([(0, *sizes) for sizes in wrong]).tobytes())
+    messages = ["B must be from 1 to 4"] * 3 + ["T must be from 8 to 64 in steps of 8"] * 4
+    assert (log.splitlines(), results.read()) == (messages, b"")
+
+
+@pytest.mark.parametrize("language", COMPILERS)
+def test_it_stands_alone_and_defines_nothing_for_the_linker(language):
+    export(out=RANGED)
+    compiled('#include "out/plan.h"\n', "-c", "-O2", "-Wconversion", language=language)
+    assert subprocess.check_output(["nm", "--extern-only", "main.o"]) == b""
+
+
+def test_it_needs_no_file_allocates_no_device_memory_and_submits_nothing():
+    export(out=RANGED)
+    compiled('#include "out/plan.h"\n', "-c", "-fkeep-inline-functions")
+    called = subprocess.check_output(["nm", "-uj", "main.o"], text=True).split()
+    objects = "(Create|Destroy)(Descriptor|Pipeline|Shader|ComputePipelines)"
+    allowed = re.compile(rf"calloc|free|memset|_\w+|vk(Cmd|{objects})\w*|vk\w+DescriptorSets")
+    assert "vkCmdDispatch" in called
+    assert [name for name in called if not allowed.fullmatch(name)] == []
+
+
+def test_its_comment_lists_the_sizes_and_the_buffers():
+    export(out=RANGED)
+    assert Path("out/plan.h").read_text().partition(" */")[0].splitlines()[-5:] == [
+        " * size 0: B, from 1 to 4",
+        " * size 1: T, from 8 to 64 in steps of 8",
+        ' * buffer 0: "x", input, float32 of shape (B, T, 64)',
+        ' * buffer 1: "weight", input, float32 of shape (64)',
+        ' * buffer 2: "out", output, float32 of shape (B, T, 64)',
+    ]
+
+
+def test_any_text_stays_text():
+    text = '*/ /*/ **// "\\ ??/\n#error é \x017 @0 %s \\'
+    arguments = {"x": dense("float32", (2, 8))}
+    bundle = bundle_of(OPERATIONS["normalize"], lambda _: arguments, {}, target_for("minimum"))
+    bundle.about = {"arguments": text}
+    bundle.tensors = [tensor._replace(name=text) for tensor in bundle.tensors]
+    Path("plan.h").write_bytes(header(bundle))
+    main = "int main(void) { return fputs(vknorm_exported.buffers[0].name, stdout) < 0; }"
+    assert printed(f'#include "plan.h"\n{main}') == text.encode()
+
+
+def test_its_arithmetic_is_the_planners():
+    numbers = 0, 1, 7, 31, -1, -7, -50, 2**31 - 1
+    cases = [
+        (code, a, b, int(apply(a, b)))
+        for code, (name, apply) in enumerate(OPERATORS.items())
+        for a, b in itertools.product(numbers, numbers)
+        if {"/": b > 0, "%": b > 0, "<<": 0 <= b < 32, "bits": a >= 0}.get(name, True)
+    ]
+    cases += [([*OPERATORS].index(name), 5, 0, 0) for name in "/%"]
+    lines = (f'printf("%lld ", (long long)vknorm_operate({c}, {a}, {b}));' for c, a, b, _ in cases)
+    found = printed(f"{runtime('choose.h')}\nint main(void) {{ {''.join(lines)} return 0; }}")
+    assert list(map(int, found.split())) == [result for *_, result in cases]
+
+
+def test_the_manuals_example_compiles_and_needs_no_scratch():
+    page = (ROOT / "docs" / "native-engines.md").read_text("utf-8").partition("## A C header")[2]
+    line, example = re.findall(r"```(?:sh|c)\n(.*?)```", page, re.S)[:2]
+    line = line.replace("\\\n", "").removeprefix("vknorm ")
+    succeeds(line)
+    succeeds(f"{line} --format json")
+    compiled(example, "-c", "-Wno-unused-function")
+    assert not any(plan["scratch"] for plan in Plan("norm")["plans"])
