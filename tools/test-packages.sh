@@ -4,7 +4,8 @@
 # shellcheck shell=bash disable=SC2154  # $venv comes from tools/setup.sh
 
 test_packages=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools spirv-cross
-    libvulkan-dev libcjson-dev espeak-ng gcc libc6-dev git)
+    libvulkan-dev libcjson-dev espeak-ng gcc libc6-dev git
+    cmake ninja-build glslang-dev glslang-tools g++-aarch64-linux-gnu)
 
 missing_test_packages() {
     local package

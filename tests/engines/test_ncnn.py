@@ -33,7 +33,7 @@ def call(*command):
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    folder = Path(os.environ["NB"]) if "NB" in os.environ else tmp_path_factory.mktemp("ncnn")
+    folder = tmp_path_factory.mktemp("ncnn")
     found = f"-Dncnn_DIR={NCNN}/lib/cmake/ncnn", f"-DPython3_EXECUTABLE={sys.executable}"
     call("cmake", "-S", HERE, "-B", folder, "-G", "Ninja", *found)
     call("cmake", "--build", folder, "--target", "all", "vknorm_ncnn_benchmark")
@@ -126,10 +126,10 @@ def test_a_net_on_the_cpu_is_unchanged(build, tmp_path):
 
 def test_what_is_not_served_goes_to_ncnn_and_is_counted(build, tmp_path):
     net, shape = Net(tmp_path), (4, 6, 5)
-    negative, sizeless = nets.lrn(shape, 3, alpha=-0.01), nets.layer_norm(shape, 2, weighted=False)
+    negative = nets.lrn(shape, 3, alpha=-0.01), nets.layer_norm(shape, 2, eps=-0.01)
     kept_off_vulkan = nets.group_norm(shape, 2)
-    sizeless.params[0], kept_off_vulkan.params[31] = 0, 16
-    for layer in negative, sizeless, kept_off_vulkan, nets.instance_norm(shape):
+    kept_off_vulkan.params[31] = 16
+    for layer in *negative, kept_off_vulkan, nets.instance_norm(shape):
         net.chain(normal(shape), [layer])
     expected, _ = net.run(build / "run_net", "stock", {})
     results, counts = net.run(build / "run_net", "float32", on("lavapipe"))
@@ -150,6 +150,8 @@ def test_modules_are_rewritten_as_the_runtime_does_it(build, tmp_path):
     for name in "row_apply.shared.full", "column_apply.shared.lean", "lrn_square", "lrn_packed":
         shader = library()[name]
         constants = [generator.choice((0, 1, 2, 4, 8)) for _ in shader.constant_words({})]
+        for switch in (c for c in shader.interface.constants if c.type.name == "bool"):
+            constants[switch.id] = generator.randrange(2)
         (tmp_path / "module").write_bytes(shader.code)
         theirs = call(build / "rewrite", tmp_path / "module", *map(str, constants))
         assert theirs == preserving_nan(freeze(shader.code, dict(enumerate(constants))))

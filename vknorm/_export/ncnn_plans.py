@@ -111,25 +111,28 @@ def _cells(family: Family) -> Iterator[Cell]:
 
 
 def _points(family: Family) -> dict[str, Any]:
-    """Small sizes, and those with each remainder below each power of two."""
+    """Small sizes, and those with each remainder below each power of two and half-way up to it."""
     _, kind, pack, dtype = family
-    lengths = {*range(1, 17), *((1 << n) - less for n in range(5, 25) for less in range(9))}
-    counts = 1, 2, 3, 4, 5, 6, 8, 10, 16, 32, 80, 256
+    marks = (mark << n for n in range(5, 23) for mark in (3, 4))
+    lengths = {*range(1, 96), *(mark - less for mark in marks for less in range(9))}
+    counts = 1, 2, 3, 4, 5, 6, 8, 10, 16, 32, 80, 250, 256, 1021, 1022, 1024
     grid: dict[str, Any] = {"planes": counts, "lines": [1], "length": sorted(lengths)}
     grid |= {"groups": [1], "padding": (0, 1), "before": [0], "after": [0]}
     if kind == "GROUPS":
-        grid["groups"] = (*counts, 12, 20, 24, 40, 64, 128, 320, 1024)
+        grid["groups"] = (*counts, 12, 20, 24, 40, 64, 128, 320, 4096)
     elif kind == "LINES":
         grid["lines"] = 1, 2, 3, 4, 8, 64
     else:
-        grid["before"] = 1, 2, 3, 5
+        grid["before"] = 1, 2, 3, 4, 5
         grid["length"] = [n for n in grid["length"] if n <= 512]
-        grid["lines"] = (1, 2, 3, 4, 6, 8, 13, 56) if kind == "WITHIN_CHANNEL" else [1]
+    if kind == "WITHIN_CHANNEL":
+        grid |= {"lines": (1, 2, 3, 4, 6, 8, 13, 56), "after": (0, -1)}
     arrays = np.meshgrid(*(np.array(numbers, np.int64) for numbers in grid.values()))
     points = {name: array.ravel() for name, array in zip(grid, arrays, strict=True)}
-    plane = points["lines"] * points["length"]
+    planes, plane = points["planes"], points["lines"] * points["length"]
     points["padding"] *= -plane % max(QUAD // (pack * ITEMSIZE[dtype]), 1)
-    points["after"] = points["before"]
+    points["after"] += points["before"]
     most = 1 << 28 if kind in ("GROUPS", "LINES") else 1 << 18
-    valid = (points["planes"] * pack % points["groups"] == 0) & (points["planes"] * plane <= most)
+    valid = (planes * pack % points["groups"] == 0) & (planes * plane <= most)
+    valid &= (planes * pack % 4 > 0) | (pack == 4) | (kind == "LINES")  # ncnn packs what it can
     return {name: numbers[valid] for name, numbers in points.items()}
