@@ -47,6 +47,7 @@ PLANS = {
     "chunked": {"tuning": _GPU, "max_binding_bytes": 4096, "max_workgroups": 5},
 }
 
+SHORT_STORES = frozenset({"storageBuffer16BitAccess"})
 DISCRETE = Target(
     kind="discrete",
     max_invocations=1024,

@@ -151,7 +151,9 @@ def image_plan(target):
 
 
 def rows_plan(target):
-    return prepared("layer_norm", target, x=dense("float32", (256, 2048)), normalized_shape=2048).plan
+    return prepared(
+        "layer_norm", target, x=dense("float32", (256, 2048)), normalized_shape=2048
+    ).plan
 
 
 class Forcing(Winners):
@@ -183,7 +185,9 @@ def damaged(rng):
     if rng.random() < 0.3:
         data = bytearray(json.dumps(stored).encode())
         at = rng.randrange(len(data))
-        data[at : at + rng.choice((0, 1, 1, 9, 9999))] = rng.choice((b"", b"9", b"-", rng.randbytes(1)))
+        data[at : at + rng.choice((0, 1, 1, 9, 9999))] = rng.choice(
+            (b"", b"9", b"-", rng.randbytes(1))
+        )
         return bytes(data)
 
     def places(node):

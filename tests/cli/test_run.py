@@ -68,6 +68,14 @@ def test_each_operation(name):
     assert_accurate(result, name, lead, **keywords)
 
 
+def test_packed_channels():
+    np.save("x.npy", X.reshape(2, 3, 2, 5, 7).transpose(0, 1, 3, 4, 2))
+    np.save("w.npy", C1)
+    succeeds("run group_norm x.npy -o y.npy --num-groups 2 --weight w.npy --channel-axis 1,-1")
+    unpacked = np.load("y.npy").transpose(0, 1, 4, 2, 3).reshape(SHAPE)
+    assert_accurate(unpacked, "group_norm", X, 2, C1)
+
+
 @pytest.mark.parametrize(
     ("flags", "out", "total"),
     [("", "f2", "f4"), ("--out-dtype float32 --sum-out-dtype float16", "f4", "f2")],

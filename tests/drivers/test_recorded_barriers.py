@@ -5,7 +5,16 @@ from pathlib import Path
 
 import pytest
 from drivers import command_log
-from drivers.command_log import COMPUTE, HOST, SHADER_WRITE, TRANSFER, UNIFORM_READ, Barrier, Timestamp, Work
+from drivers.command_log import (
+    COMPUTE,
+    HOST,
+    SHADER_WRITE,
+    TRANSFER,
+    UNIFORM_READ,
+    Barrier,
+    Timestamp,
+    Work,
+)
 from drivers.hazards import between_dispatches, hazards
 from drivers.processes import VALIDATION, run_silently
 from drivers.programs import run_program

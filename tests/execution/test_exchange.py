@@ -1,7 +1,7 @@
 """Workgroups that hand each other their partials: the same bits, whatever came before."""
 
 import pytest
-from support import affine, assert_same_bits, forcing, normal
+from support import affine, assert_same_bits, checked, forcing, normal, on
 
 import vknorm
 from vknorm._api.device import engine_of
@@ -39,7 +39,7 @@ def test_the_bits_do_not_depend_on_whether_waits_fail(driver, shader):
             results += [getattr(vknorm, name)(x, **arguments, device=driver) for _ in range(5)]
             (dispatch,) = dispatches(driver)
         assert dispatch.shader.name.startswith(shader)
-        assert dispatch.constants["WITHHELD"] == (plan == "exchange_failing")
+        assert dispatch.constants.get("WITHHELD", False) == (plan == "exchange_failing")
     assert_accurate(results[0], name, x, **arguments)
     for result in results:
         assert_same_bits(result, results[0])
@@ -61,6 +61,18 @@ def test_a_replayed_graph_never_sees_earlier_partials(driver, shader, plan):
     results = [graph(x) for x in inputs * 3]  # all in flight at once
     for result, right in zip(results, expected * 3, strict=True):
         assert_same_bits(result, right)
+
+
+@pytest.mark.parametrize("channel_axis", [1, -1])
+def test_the_planners_own_exchange(driver, channel_axis):
+    """As on an H100, whose workgroups all run at once. Here they do not, so many waits run out."""
+    x = normal((1, 64, 64, 64), mean=30)
+    arguments = {"num_groups": 2, "channel_axis": channel_axis, **affine(64)}
+    with on("gpu", driver, exchanges=True, cores=132):
+        first, second = (checked("group_norm", x, **arguments, device=driver) for _ in range(2))
+        (dispatch,) = dispatches(driver)
+    assert "exchange" in dispatch.shader.name
+    assert_same_bits(first, second)
 
 
 def test_the_zeros_are_clean_when_they_are_handed_out_again(driver):

@@ -85,5 +85,7 @@ def test_the_result_is_that_of_the_unpacked_tensor(kind, pack, seed):
 
 
 def test_it_takes_exactly_two_axes():
-    with raises(ValueError, "channel_axis must be an axis, or a pair (outer, inner); got (1, 2, 3)"):
+    with raises(
+        ValueError, "channel_axis must be an axis, or a pair (outer, inner); got (1, 2, 3)"
+    ):
         vknorm.instance_norm(normal((1, 2, 3, 4)), channel_axis=(1, 2, 3))

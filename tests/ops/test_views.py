@@ -4,7 +4,17 @@ import random
 
 import numpy as np
 import pytest
-from support import EXHAUSTIVE, PLANS, TARGETS, assert_same_bits, example, is_direct, normal, on, prepared
+from support import (
+    EXHAUSTIVE,
+    PLANS,
+    TARGETS,
+    assert_same_bits,
+    example,
+    is_direct,
+    normal,
+    on,
+    prepared,
+)
 
 import vknorm
 from vknorm._core.view import dense

@@ -8,7 +8,7 @@ from support import TARGETS, prepared, raises, table
 
 import vknorm
 from vknorm._core.view import dense
-from vknorm._planning.plan import ALIGNMENT
+from vknorm._planning.plan import ALIGNMENT, MOST_ZEROS, ZEROS
 from vknorm._planning.target import FORCED_PLANS
 from vknorm._runtime.pool import size_class
 
@@ -73,7 +73,7 @@ def assert_within_limits(call, target):
     sizes = {
         view.slot: view.buffer_bytes for view in (*call.views.values(), *call.outputs.values())
     }
-    sizes |= dict(enumerate(call.plan.scratch, call.slots))
+    sizes |= dict(enumerate(call.plan.scratch, call.slots)) | {ZEROS: MOST_ZEROS}
     assert call.plan.dispatches
     for dispatch in call.plan.dispatches:
         shader = dispatch.shader
@@ -94,6 +94,30 @@ def assert_within_limits(call, target):
 def test_a_plan_stays_within_its_buffers_and_the_targets_limits(case, target, dtype):
     for fused in False, True:
         assert_within_limits(call(case, dtype, TARGETS[target], fused), TARGETS[target])
+
+
+@table(case=LARGE, target=["discrete", "integrated", "minimum"], dtype=["float32", "float16"])
+def test_so_does_a_plan_for_a_device_whose_exchanges_are_fast(case, target, dtype):
+    fast = replace(TARGETS[target], exchanges=True)
+    assert_within_limits(call(case, dtype, fast), fast)
+
+
+@table(
+    case=[
+        ((4, 128, 256, 256), None, "row_exchange"),
+        ((1, 128, 128, 128), None, "row_exchange"),
+        ((2, 320, 64, 64), NHWC, "column_exchange"),
+    ]
+)
+def test_only_such_a_device_reads_a_large_group_once(case):
+    def passes(**fields):
+        target = replace(TARGETS["discrete"], **fields)
+        planned = call(("group_norm", shape, order, 8), "float16", target)
+        return {dispatch.shader.name.split(".")[0] for dispatch in planned.plan.dispatches}
+
+    shape, order, shader = case
+    assert passes(exchanges=True) == {shader}
+    assert shader not in passes() | passes(exchanges=True, may_wait=False)
 
 
 @table(every=2, case=SMALL, plan=FORCED_PLANS, target=["discrete", "minimum"])

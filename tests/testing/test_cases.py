@@ -4,10 +4,11 @@ import re
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
-from support import DISCRETE, TARGETS, assert_same_bits, raises
+from support import DISCRETE, SHORT_STORES, TARGETS, assert_same_bits, raises
 
 import vknorm
 from vknorm._planning.target import FORCED_PLANS, Target
@@ -48,13 +49,13 @@ def test_member(trial, device):
 @pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("target", CAPABLE)
 def test_every_compiled_variant_is_reached(target, quick):
-    capable = replace(CAPABLE[target], int64=True)
+    capable = replace(CAPABLE[target], int64=True, features=SHORT_STORES)
     reached = {dispatch.shader.name for dispatch in dispatches(capable, trials(quick=quick))}
     assert reached == set(library().names)
 
 
 def test_a_minimal_device_reaches_all_that_it_supports_and_no_more():
-    supported = {name for name in library().names if not re.search("subgroup|full", name)}
+    supported = {name for name in library().names if not re.search("subgroup|full|short", name)}
     assert {dispatch.shader.name for dispatch in dispatches(Target())} == supported
 
 
@@ -83,6 +84,18 @@ def test_small_bindings_split_every_operation(operation):
     assert max(part.size for dispatch in run for part in dispatch.ranges) <= 4096
 
 
+@pytest.mark.parametrize("target", CAPABLE)
+def test_each_exchange_runs_whole_and_in_parts_and_with_every_wait_failing(target):
+    seen = set()
+    for case in trials("exchange"):
+        run = [d for d in dispatches(CAPABLE[target], [case]) if "exchange" in d.shader.name]
+        for d in run:
+            waits = "failing" if d.constants.get("WITHHELD") else "lag" if d.push["lag"] else "held"
+            seen.add((d.shader.name.partition("_")[0], waits, len(run) > 1))
+    families = "row", "column", "softmax"
+    assert seen == set(product(families, ("failing", "lag", "held"), (False, True)))
+
+
 def test_the_cases_need_few_pipelines():
     """Compiling them is most of the time that a check takes on a software driver."""
     run = dispatches(CAPABLE["software"])
@@ -107,9 +120,8 @@ def test_filters():
 
 def test_with_a_target_a_filter_also_names_shaders():
     found, _ = select(["merge.shared"], target=DISCRETE)
-    assert (
-        found == [case for case in trials() if "merge.shared" in shaders_of(case, DISCRETE)] != []
-    )
+    names = {"merge.shared", "softmax_merge.shared"}
+    assert found == [case for case in trials() if names & shaders_of(case, DISCRETE)] != []
 
 
 def test_a_filter_must_match():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from edited_shaders import ROOT, copy_shaders
-from support import DISCRETE
+from support import DISCRETE, SHORT_STORES
 
 from vknorm.testing._selection import select
 
@@ -39,7 +39,8 @@ def test_a_fault_matches_its_shader_once(name):
 
 
 def test_every_filter_matches_a_case():
-    assert select([fault.first for fault in tool.FAULTS], target=DISCRETE)[0]
+    target = replace(DISCRETE, features=SHORT_STORES)
+    assert select([fault.first for fault in tool.FAULTS], target=target)[0]
 
 
 def test_every_shader_file_has_a_fault_that_must_be_caught():

@@ -38,7 +38,7 @@ def exchanging(
     def spans(first: int, end: int) -> dict[str, Span]:
         return {**work.spans(first, end), "zeros": (0, (end - first) * teams * WORDS)}
 
-    flags = {"PATIENCE": 8, "WITHHELD": target.tuning.withheld} if target.tuning.method else {}
+    flags = {"PATIENCE": 8, "WITHHELD": True} if target.tuning.withheld else {}
     return replace(
         work,
         constants={**work.constants, **flags},

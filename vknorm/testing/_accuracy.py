@@ -289,6 +289,7 @@ def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
     group_of = np.empty(s.shape, np.intp)
     np.put(group_of, places, np.arange(len(places)).repeat(places.shape[1]))
     s = s.take(places)
+    del places  # as large as a float64 copy
 
     mean, var = reference.moments(s, 1)
     absolute = _CANCELLATION * np.abs(mean) / np.sqrt(var + arguments["eps"])

@@ -29,6 +29,7 @@ from vknorm.testing._members import MEMBERS, declared
 from vknorm.testing._trial import Trial
 
 _GUARD = 1024  # bytes
+_FAILING = "PATIENCE", "WITHHELD"  # the constants that make an exchange's waits fail
 _TURNS_OF_ZEROS = 3  # after so many dispatches that take the most, the queue hands them out again
 
 
@@ -130,7 +131,7 @@ def _loaded(engine: Engine, arena: Arena, call: Call, again: bool) -> Callable[[
     replayed = tuple(
         replace(
             d,
-            constants={name: value for name, value in d.constants.items() if name != "WITHHELD"},
+            constants={name: value for name, value in d.constants.items() if name not in _FAILING},
             ranges=tuple(r._replace(size=MOST_ZEROS) if r.slot == ZEROS else r for r in d.ranges),
         )
         for d in dispatches

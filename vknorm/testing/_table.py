@@ -294,7 +294,8 @@ def _local_response() -> Iterator[Trial]:
         words = {"channel_axis": "last", "window": "onnx", "within_channel": "within"}
         label = "-".join(word for name, word in words.items() if name in options)
         x = Tensor(shape, dtype)
-        yield _lrn(x, size, setup, label, quick=setup == "default", **options)
+        quick = setup == "default" or label == "onnx-within"
+        yield _lrn(x, size, setup, label, quick=quick, **options)
         for values in ("large", "outliers", "nonfinite"):
             yield _lrn(replace(x, values=values), size, setup, label, **options)
         yield _lrn(replace(x, shape=(11, *shape[1:])), size, f"{setup}+small", label, **options)
@@ -476,8 +477,10 @@ def _exchanges() -> Iterator[Trial]:
     yield _case("log_softmax", Tensor((7, 429), F16, "ramp"), "exchange+shared", quick=True)
     yield _case("rms_norm", Tensor((7, 769), F16, "ramp"), "exchange", normalized_shape=769)
     yield _layer(Tensor((3, 200, 40), F32, "ramp", "channels_last"), "exchange", "by_row")
-    yield _nchw(Tensor((7, 2, 99), F32, "ramp"), "exchange+few")
-    yield _nhwc(Tensor((7, 171, 12), F32, "ramp"), "exchange+few")
+    for setup in (f"{plan}+few" for plan in plans):  # over several dispatches
+        yield _nchw(Tensor((7, 6, 85), F32, "ramp"), setup)
+        yield _nhwc(Tensor((7, 171, 12), F32, "ramp"), setup)
+        yield _case("softmax", Tensor((7, 429), F32, "rising"), setup)
 
 
 def _gaps() -> Iterator[Trial]:
@@ -487,14 +490,17 @@ def _gaps() -> Iterator[Trial]:
         ("software", F16, "cropped"),
         ("one_pass", F32, "heads"),
         ("split", F16, "cropped"),
-        ("exchange", F32, "cropped"),
+        ("one_pass", F16, "cropped"),
+        ("exchange", F16, "cropped"),
         ("reread", BF16, "every_other"),
     ):
         view = Tensor(shape, dtype, "ramp", layout)
-        yield _nchw(view, setup, f"to_{layout}", out=view)
+        quick = dtype != F32 and setup in ("one_pass", "split", "exchange")  # for `short` variants
+        yield _nchw(view, setup, f"to_{layout}", quick=quick, out=view)
         yield _nchw(view, f"{setup}+small", "in_place", out=Same("x"))
     view = Tensor(shape, F16, "ramp", "cropped")
-    yield _nhwc(view, "split", "to_cropped", out=view)
+    yield _nhwc(view, "split", "to_cropped", quick=True, out=view)
+    yield _case("scale_shift", view, "gpu", "to_cropped", True, scale=Tensor((6,)), out=view)
     yield _case("softmax", view, "one_pass", "to_cropped", out=view)
     yield _lrn(view, 5, "gpu", "to_cropped", out=view)
     fused: dict[str, Any] = dict.fromkeys(("residual", "sum_out", "gate"), view)
