@@ -21,7 +21,7 @@ SWIFTSHADER = Path("share", "vknorm")
 STUB = ROOT / "vknorm" / "_runtime" / "_native.pyi"
 SHIPPED = [
     *("docs", "examples", "native", "shaders", "tests", "tools", "vknorm", "_vknorm_pytest"),
-    "CMakeLists.txt",
+    *("engines", "CMakeLists.txt"),
     *("LICENSE", "NOTICE", "README.md", "conftest.py", "pyproject.toml", ".gitignore"),
 ]
 STRAY = ["notes.txt", "exported/plan.json", "vknorm/__pycache__/a.pyc", "tests/x.npy", "build/a.o"]

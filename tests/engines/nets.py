@@ -85,7 +85,7 @@ class Net:
         self.jobs += [(names[0], names[1:][at], x.ndim, w, h, d, c) for at in extracted]
 
     def run(self, program, mode, variables):
-        """Return the flat outputs, and the counts. The validation layers may say nothing of ours."""
+        """Return the flat outputs, and the counts. The validation layers must say nothing."""
         count = len(self.lines)
         (self.folder / "net.param").write_text(
             "\n".join(["7767517", f"{count} {count}", *self.lines, ""])

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drivers.processes import VALIDATION
-from engines import nets
 from engines.nets import Layer, Net
 from support import normal
 
+from engines import nets
 from vknorm._shaders.library import library
 from vknorm._shaders.rewriting import preserving_nan
 from vknorm._shaders.specialization import freeze
@@ -63,7 +63,10 @@ def single_layers():
         yield shape, nets.group_norm(shape, groups, weighted=groups != 3)
     for shape in (8, 17, 9), (3, 21, 5), (4, 128, 160):
         yield shape, nets.instance_norm(shape, eps=0.5)
-    for shape, axes in [((768,), 1), ((8, 384), 1), ((7, 77), 1), ((4, 5, 33), 1), ((3, 5, 9), 2), ((8, 2, 3, 5), 2), ((4, 3, 9, 200), 3)]:  # fmt: skip
+    for shape, axes in [
+        ((768,), 1), ((8, 384), 1), ((7, 77), 1), ((4, 5, 33), 1), ((3, 5, 9), 2),
+        ((8, 2, 3, 5), 2), ((4, 3, 9, 200), 3),
+    ]:  # fmt: skip
         yield shape, nets.layer_norm(shape, axes, rms=len(shape) % 2 == 0, weighted=shape[0] != 7)
     yield (12, 100), nets.layer_norm((12, 100), eps=1e-36)
     for shape, size, beta in ((16, 7, 7), 5, 0.75), ((7, 5, 9), 4, 0.6), ((24, 4, 4), 11, 0.5):

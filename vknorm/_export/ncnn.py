@@ -52,7 +52,8 @@ struct Symbols {{ int64_t {", ".join(SYMBOLS)}; }};
 {source.text}
 // By tier, kind, pack and dtype.
 static const vknorm_export EXPORTS[] = {{{exports}}};
-static const struct {{ uint32_t invocations, shared_bytes, bindings; }} TIERS[] = {{{", ".join(tiers)}}};
+static const struct {{ uint32_t invocations, shared_bytes, bindings; }}
+TIERS[] = {{{", ".join(tiers)}}};
 static const struct {{ const char *name; int64_t driver, since, before, first_device, end_device; }}
 QUIRKS[] = {{{", ".join(quirks)}}};
 #endif
