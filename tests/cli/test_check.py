@@ -86,7 +86,7 @@ def test_a_failure_gives_a_command_that_repeats_it(device):
     assert re.fullmatch(r"  shader: coefficients.lean BIAS_TYPE=FLOAT32 .* WORKGROUP=\d+", lines[4])
     command = f"check --device {device.info.index} --profile minimum {shaders} {ONE}"
     assert lines[5] == f"  repeat: vknorm {command}"
-    assert lines[-1] == "0 passed, 2 failed; reached 2 of 3 shader variants"
+    assert lines[-1] == "0 passed, 2 failed; reached 2 of 5 shader variants"
     first = read("r")["cases"][0]
     assert (first["passed"], f"FAILED {first['failure']}") == (False, "\n".join(lines[1:6]))
 
@@ -99,7 +99,7 @@ def test_fail_fast():
     shaders = edited("shift += load_bias", "shift -= load_bias")
     status, out, _ = vknorm_command(f"check {shaders} -x {ONE} {TWO}")
     assert (status, out.count("FAILED")) == (1, 1)
-    assert out.endswith("\n0 passed, 1 failed, 1 not run; reached 1 of 3 shader variants\n")
+    assert out.endswith("\n0 passed, 1 failed, 1 not run; reached 1 of 5 shader variants\n")
 
 
 def test_a_faulty_subgroup_shader_is_not_hidden_by_the_fallback():

@@ -58,8 +58,8 @@ def test_the_examples_in_the_help_work(command):
 @pytest.mark.parametrize("command", ["run", "export"])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operations_help_has_its_flags_and_an_example(command, name):
-    (example,) = examples(f"{command} {name}")
-    assert example.startswith(f"{command} {name} ")
+    lines = examples(f"{command} {name}")
+    assert lines and all(line.startswith(f"{command} {name} ") for line in lines)
     words = vknorm_command(f"{command} {name} --help").out.split()
     for argument in {*OPERATIONS[name].arrays[1:], *OPERATIONS[name].options} - {"out"}:
         assert "--" + argument.replace("_", "-") in words

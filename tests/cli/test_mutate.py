@@ -139,11 +139,9 @@ def test_a_sample_follows_its_seed():
 
 
 def test_one_of_our_own_shaders_against_the_check():
-    check = f"{PYTHON} -m vknorm check coefficients-float32-37x8-offset-default"
-    status, out, _ = vknorm_command(
-        f"mutate {ROOT}/shaders/coefficients.comp --sample 2 -- {check}"
-    )
-    assert (status, out) == (0, "2 of 2 faults caught, 0 missed\n")
+    check = f"{PYTHON} -m vknorm check group_norm-float16-3x6x11x13-ramp-fused-split+minimum+small"
+    status, out, _ = vknorm_command(f"mutate {ROOT}/shaders/copy.comp -- {check}")
+    assert (status, out) == (0, "5 of 5 faults caught, 0 missed\n")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ class Bench:
     """Each timing takes a second, and finds a call the faster the more dispatches it has."""
 
     def __init__(self, device):
-        self.engine, self.now, self.timed = engine_of(device), 0, []
+        self.engine, self.now, self.timed, self.gain = engine_of(device), 0, [], 1
 
     def dispatches(self, function, *args, **kwargs):
         before = self.engine.counters()["dispatches"]
@@ -29,7 +29,9 @@ class Bench:
     def microseconds(self, staged, sets, _warm_up):
         self.now += 1
         self.timed.append(staged.workload)
-        return 60 / self.dispatches(staged, *sets[0])
+        dispatches = self.dispatches(staged, *sets[0])
+        self.gain = max(self.gain, dispatches)
+        return 60 / dispatches
 
 
 @pytest.fixture
@@ -59,11 +61,14 @@ def test_the_winners_are_shown_and_stored_and_serve_a_shape_that_was_never_seen(
     assert (status, err) == (0, "")
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert lines[1] == "workload dtype before, us after, us gain"
-    assert lines[2].startswith("1/4 rows-of-2048 float32 60.0 20.0 3.00 split, of ")
+    gain = bench.gain
+    assert lines[2].startswith(
+        f"1/4 rows-of-2048 float32 60.0 {60 / gain:.1f} {gain}.00 split, of "
+    )
     assert lines[4:] == [
         "3/4 rows-of-2048 float32 skipped: its class is tuned already",
         "4/4 rows-of-2048 float16 skipped: its class is tuned already",
-        "tuned 2 of 4 workloads, 3.00 times as fast; kept in t.json",
+        f"tuned 2 of 4 workloads, {gain}.00 times as fast; kept in t.json",
         "to use it, set VKNORM_TUNING=t.json",
     ]
     assert entries() == {"norm32": ["split"], "norm16": ["split"]}
@@ -72,14 +77,22 @@ def test_the_winners_are_shown_and_stored_and_serve_a_shape_that_was_never_seen(
     assert bench.dispatches(vknorm.layer_norm, x, 1900) == 1
     monkeypatch.setenv("VKNORM_TUNING", "t.json")
     with contextlib.closing(vknorm.Device()) as later:
-        assert Bench(later).dispatches(checked, "layer_norm", x, 1900, device=later) == 3
+        assert Bench(later).dispatches(checked, "layer_norm", x, 1900, device=later) == gain > 1
 
 
-@pytest.mark.parametrize("seconds", [3, 10])
+@pytest.mark.parametrize("seconds", [8, 9, 10, 15])
 def test_it_keeps_to_its_time_limit(bench, seconds):
     status, out, _ = vknorm_command(f"tune --filter rows-of --seconds {seconds} -o t.json")
     assert status == 0 and 0 < bench.now <= seconds
     assert entries() and "16/16" not in out
+
+
+def test_a_run_too_short_to_try_anything_leaves_the_winners_alone(bench):
+    assert vknorm_command("tune --filter rows-of-2048 -o t.json").status == 0
+    before, bench.now = entries(), 0
+    status, out, _ = vknorm_command("tune --filter rows-of-2048 --seconds 3 -o t.json")
+    assert (status, entries()) == (0, before) and bench.now <= 3
+    assert "tuned 0 of 4 workloads; kept in t.json" in out
 
 
 def test_ctrl_c_keeps_what_was_found_and_restores_the_device(bench):
@@ -93,7 +106,7 @@ def test_ctrl_c_keeps_what_was_found_and_restores_the_device(bench):
     bench.microseconds = interrupted
     status, out, err = vknorm_command("tune --filter rows-of-2048 -o t.json")
     assert (status, err) == (130, "vknorm: interrupted\n")
-    assert out.endswith("tuned 1 of 4 workloads, 3.00 times as fast; kept in t.json\n")
+    assert out.endswith(f"tuned 1 of 4 workloads, {bench.gain}.00 times as fast; kept in t.json\n")
     assert entries() == {"norm32": ["split"]}
     assert bench.engine.target is target
 

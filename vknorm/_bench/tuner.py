@@ -120,9 +120,12 @@ def tune(
                 found = search.start()
                 setting_up = time.monotonic() - start
                 if not found.faults:
+                    latest = deadline - setting_up - search.seconds_to_decide
+                    if time.monotonic() >= latest:
+                        return  # storing that nothing won would displace an earlier run's winners
                     # What is not used stays for those after it. Few that are done well beat many.
                     share = max((deadline - start) / (len(workloads) - number), 4 * setting_up)
-                    search.improve(found, min(start + share, deadline - setting_up), hints)
+                    search.improve(found, min(start + share, latest), hints)
                     hints += found.table[problem][:1]
             except MemoryError as error:
                 found = Found(str(error) or "the host is out of memory")
@@ -146,7 +149,9 @@ class _Search:
         if fault := self._staged.fault():
             return Found("its result is wrong", faults=[fault])
         self._right = self._staged.result().astype("float32")
+        start, methods = time.monotonic(), {each.traits.method for each in self.trying.candidates}
         self._times[self.trying.own] = self._time(None, _WARM_UP)
+        self.seconds_to_decide = (len(methods) + 1) * (time.monotonic() - start)
         return Found()
 
     def improve(self, found: Found, deadline: float, hints: Sequence[Traits]) -> None:
