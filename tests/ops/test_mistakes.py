@@ -125,8 +125,8 @@ VALUE_ERRORS = {
         ({"within_channel": "no"}, "within_channel must be True or False; got 'no'"),
         (
             {"within_channel": True, "channel_axis": 2},
-            "within_channel needs NCHW or NHWC data: 4 axes, with channel_axis 1 or -1; "
-            "got shape (2, 6, 5, 4) with channel_axis=2",
+            "within_channel needs NCHW or NHWC data: 4 axes, with channel_axis 1 or -1, or 5 with "
+            "(1, -1); got shape (2, 6, 5, 4) with channel_axis=2",
         ),
     ],
     "normalize": [

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from edited_shaders import ROOT, copy_shaders
-from support import DISCRETE, SHORT_STORES
+from support import TARGETS
 
 from vknorm.testing._selection import select
 
@@ -39,7 +39,8 @@ def test_a_fault_matches_its_shader_once(name):
 
 
 def test_every_filter_matches_a_case():
-    target = replace(DISCRETE, features=SHORT_STORES)
+    """Also on the first driver that it tries, which lacks some variants."""
+    target = replace(TARGETS["software"], subgroups=True)
     assert select([fault.first for fault in tool.FAULTS], target=target)[0]
 
 

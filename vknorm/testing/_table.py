@@ -467,8 +467,10 @@ def _exchanges() -> Iterator[Trial]:
         }
         yield make(x, "exchange_held", "fused", activation="silu", **fused)
     for setup in plans:
-        for plane in (43, 85, 86, 1367):
+        # At 811 there are more partials than members, and some members have no second one.
+        for plane in (43, 85, 86, 811, 1367):
             yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
+        yield _case("softmax", Tensor((3, 3 * 811), F32, "rising"), setup)
         for height, channels, groups in ((171, 12, 3), (61, 320, 32)):
             yield _nhwc(Tensor((3, height, channels), F32, "ramp"), setup, groups=groups)
         for values in ("scores", "rising", "holes", "nonfinite"):
