@@ -81,11 +81,13 @@ class Rules:
     reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (4, 8))
     member_parts: int = 4  # partials that a member merges before it applies them
 
-    # An exchange's (team, packs): when it holds a tensor up to that size, and when it lags.
+    # An exchange's (team, packs, lag): when it holds a tensor up to that size; and else the first
+    # that gives a group few enough parts, since every workgroup merges them all.
     held_bytes: int = 6 * _MIB
-    exchange_cuts: tuple[tuple[int, int], ...] = ((128, 4), (128, 6))
-    exchange_parts: int = 400  # of a group; every workgroup merges them all
-    lag_bytes: int = 4 * _MIB
+    held_cut: tuple[int, int, int] = (128, 4, 0)
+    lagged_cuts: tuple[tuple[int, int, int], ...] = ((128, 8, 4 * _MIB), (256, 8, 2 * _MIB))
+    wide_lagged_cuts: tuple[tuple[int, int, int], ...] = ((256, 4, 4 * _MIB), (256, 8, 2 * _MIB))
+    exchange_parts: int = 400
     # Columns that are held: the elements across a tile, and the tiles that a core has room for.
     held_tile: int = 40
     held_tiles_per_core: int = 2

@@ -58,18 +58,21 @@ def _exchange(rows: Rows, wanted: bool) -> Schedule | None:
     target, rules, work = rows.target, rows.target.rules, rows.work
     late = False
     if target.tuning.method == "exchange":
-        team, lag = target.tuning.team or 1, target.tuning.lag
+        team, lag = min(target.tuning.team or 1, target.largest_workgroup()), target.tuning.lag
         packs = ceil_div(target.tuning.segment or 1, team * rows.width)
         late = bool(lag) and work.tensors["x"].itemsize == 2
     elif wanted and target.exchanges and not target.tuning.method:
-        lag = rules.lag_bytes * (work.nbytes > rules.held_bytes)
-        team, packs = rules.exchange_cuts[lag > 0]
-        late = bool(lag) and rows.width == rules.reread_width  # wide packs take twice the registers
-        if rows.parts(rows.segment(team, packs)) > rules.exchange_parts:
+        wide = rows.width == rules.reread_width  # such packs take twice the registers
+        cuts = rules.wide_lagged_cuts if wide else rules.lagged_cuts
+        for team, packs, lag in cuts if work.nbytes > rules.held_bytes else [rules.held_cut]:
+            team = min(team, target.largest_workgroup())
+            if rows.parts(rows.segment(team, packs)) <= rules.exchange_parts:
+                late = wide and lag > 0
+                break
+        else:
             return None
     else:
         return None
-    team = min(team, target.largest_workgroup())
     segment = rows.segment(team, packs)
     found = Schedule("exchange", team, packs, 1, not late, segment, lag=lag, late_load=late)
     return found if rows.may_exchange(team, segment, lag) else None
