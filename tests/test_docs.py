@@ -129,7 +129,9 @@ def test_quickstart(tmp_path, device):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     rows = [line.split(maxsplit=1) for line in done.stdout.splitlines()]
-    assert [label for label, _ in rows] == ["device", "operation", "error", *["time"] * 3]
+    note = ["note"] * (device.info.kind == "cpu")
+    assert [label for label, _ in rows] == ["device", "operation", "error", *["time"] * 3, *note]
+    assert ("for tests, not for speed" in done.stdout) == bool(note)
     assert rows[0][1] == f"{device.info.name} ({device.info.kind})"
     assert 0 < float(rows[2][1].split()[0]) < 1e-5
-    assert all(float(text.partition(" ms: ")[0]) > 0 for _, text in rows[3:])
+    assert all(float(text.partition(" ms: ")[0]) > 0 for _, text in rows[3:6])
