@@ -12,6 +12,7 @@ from vknorm._planning.target import Tuning
 from vknorm._runtime import _native, pipelines
 from vknorm._shaders import spirv
 from vknorm._shaders.rewriting import rewritten
+from vknorm._shaders.specialization import freeze
 
 
 @pytest.fixture
@@ -20,7 +21,10 @@ def driver(monkeypatch):
 
     def open_device(spoil, **target):
         def adapted(hardware, quirks, shader, constants):
-            return spoil(shader, *original(hardware, quirks, shader, constants))
+            code, constants = spoil(shader, *original(hardware, quirks, shader, constants))
+            if "probe" in shader.name or not constants:
+                return code, constants
+            return freeze(code, dict(enumerate(constants))), ()  # else SwiftShader takes seconds
 
         monkeypatch.setattr(pipelines, "adapted", adapted)
         return opened(driver_id=0, target={"tuning": Tuning(serial=False), **target})

@@ -29,6 +29,7 @@ _IMAGES = [
     ((3, 3, 225, 225), 3),
     ((1, 1, 8192, 8192), 1),
 ]
+_NHWC = 0, 2, 3, 1
 _ROWS = [(1 << 20, 4), (6304, 768), (2048, 4096), (7, 769), (512, 16384), (2, 1 << 22)]
 
 
@@ -80,6 +81,23 @@ def pipelines(target, most=math.inf) -> dict[tuple[str, tuple[int, ...]], str]:
     return found
 
 
+def _views():
+    """Crops, changes of layout and packed channels."""
+    for dtype, side in itertools.product(("float32", "float16"), (14, 64, 128)):
+        shape, channel = (2, 128, side, side), tensor((128,), dtype)
+        affine = {"weight": channel, "bias": channel, "activation": "silu"}
+        padded = dense(dtype, (2, 128, side + 2, side + 2))
+        crop = padded.select(np.s_[..., 1:-1, 1:-1])
+        some = dense(dtype, (2, 130, side, side), _NHWC).select(np.s_[:, 1:-1])
+        planar, last = dense(dtype, shape), dense(dtype, shape, _NHWC)
+        for x, out in (crop, crop), (some, some), (planar, last), (last, planar):
+            yield "group_norm", (x, 8), {**affine, "out": out}
+            yield "batch_norm", (x, channel, channel), {**affine, "out": out}
+        packed = dense(dtype, (2, 32, side, side, 4))
+        yield "group_norm", (packed, 8), {**affine, "channel_axis": (1, -1)}
+        yield "local_response_norm", (packed, 9), {"channel_axis": (1, -1)}
+
+
 def _calls(target):
     longest = target.register_elements
     rows = [*_ROWS, (4096, longest), (4096, longest - 1)]
@@ -108,6 +126,7 @@ def _calls(target):
         yield "rms_norm", (x, shape[1], row), {"gate": x}
         yield "softmax", (x,), {"mask": tensor(shape[1:], "bool")}
         yield "log_softmax", (x,), {"mask": x}
+    yield from _views()
     for height in 5, 150:
         yield "softmax", (tensor((2, height, 64, 64)), 1), {}
     yield "instance_norm", (dense("uint8", (1, 3, 224, 224)),), {}

@@ -61,7 +61,7 @@ def compile_planned(vendor, kind):
         pipelines = {key: pipelines[key] for key in fullest.values()}
     for tuning in (target.tuning, *FORCED_PLANS.values()):
         for bindings, subgroups in ((4, False), (4, True), (8, False), (8, True)):
-            optional = {"subgroups": subgroups, "int64": subgroups}
+            optional = {"subgroups": subgroups, "int64": subgroups, "exchanges": True}
             seen = {name for name, _ in pipelines}
             if len(seen) < len(library().names):
                 other = replace(target, max_bindings=bindings, tuning=tuning, **optional)

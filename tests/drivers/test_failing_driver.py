@@ -109,7 +109,10 @@ def interrupt_a_stalled_wait(path, lent):
     driver["stalled"].value = 1
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        vknorm.layer_norm(x, 64, out=x)
+        try:
+            vknorm.layer_norm(x, 64, out=x)
+        finally:
+            time.sleep(0)  # Python raises for the second Ctrl-C after its next call
     assert driver["stalled"].value != lent
     driver["stalled"].value = 0
     checked("layer_norm", x[::-1], 64)

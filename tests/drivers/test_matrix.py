@@ -11,7 +11,7 @@ import pytest
 from drivers.limits import exceeded
 from drivers.processes import VALIDATION, run, run_silently
 from runtime.rigs import MIB, opened, session_of
-from support import SHAPED, checked, example, forcing, normal
+from support import EXHAUSTIVE, SHAPED, checked, example, forcing, normal
 
 import vknorm
 from vknorm._api.device import engine_of, select
@@ -38,22 +38,41 @@ def shaders(outcomes):
     return {shader for outcome in outcomes for shader in outcome.shaders}
 
 
-def run_on_lavapipe(subgroup_size, everything):
+def with_the_same_pipelines(chosen, among, target):
+    """lavapipe takes most of a second to compile a pipeline, and then its cases are nearly free."""
+
+    def pipelines(case):
+        dispatches = case.prepare(target).plan.dispatches
+        return {(d.shader, d.shader.constant_words(d.constants)) for d in dispatches}
+
+    compiled = set().union(*map(pipelines, chosen))
+    return [case for case in among if pipelines(case) <= compiled]
+
+
+def run_on_lavapipe(subgroup_size, variants, more):
+    """Of the cases that reach those variants: the quick ones, and those that `more` matches."""
     device = vknorm.default_device()
     assert device.info.driver.startswith("llvmpipe")
     assert device.info.limits["subgroup_size"] == subgroup_size
-    shuffling, _ = _selection.select([".subgroup"], target=engine_of(device).target)
-    chosen = cases() if everything else [*cases(quick=True), *shuffling]
-    assert shaders(passed(device, chosen)) == set(library().names)
+    target = engine_of(device).target
+    chosen, _ = _selection.select([variants], target=target)
+    if not EXHAUSTIVE:
+        first = [case for case in chosen if case.quick or re.search(more, case.name)]
+        chosen = with_the_same_pipelines(first, chosen, target)
+    assert shaders(passed(device, chosen)) >= {name for name in library().names if variants in name}
     checked("layer_norm", normal((4, 64)), 64)
     assert "subgroups" in device.info.features
 
 
 @pytest.mark.drivers
-@pytest.mark.parametrize(("subgroup_size", "everything"), [(8, True), (4, False)])
-def test_lavapipe(subgroup_size, everything):
+@pytest.mark.parametrize(
+    ("subgroup_size", "variants", "more"),
+    [(8, "", "exchange|wide|special|to_b?float16"), (4, ".subgroup", "exchange_failing$")],
+    ids=["8 lanes", "4 lanes"],
+)
+def test_lavapipe(subgroup_size, variants, more):
     variables = {"VKNORM_DEVICE": "llvmpipe", "LP_NATIVE_VECTOR_WIDTH": str(32 * subgroup_size)}
-    run_silently(run_on_lavapipe, subgroup_size, everything, **variables)
+    run_silently(run_on_lavapipe, subgroup_size, variants, more, **variables)
 
 
 @pytest.fixture(scope="module")

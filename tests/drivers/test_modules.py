@@ -65,8 +65,11 @@ def test_it_needs_no_feature_and_waits_only_where_its_name_says(name):
         allowed |= {"GroupNonUniform", "GroupNonUniformShuffle"}
     if "int64" in name:
         allowed |= {"Int64"}
+    if "short" in name:
+        allowed |= {"StorageBuffer16BitAccess"}
     assert {"Shader"} <= set(re.findall(r"OpCapability (\w+)", text)) <= allowed
-    assert "OpExtension" not in text
+    extensions = set(re.findall(r'OpExtension "(\w+)"', text))
+    assert extensions <= ({"SPV_KHR_16bit_storage"} if "short" in name else set())
     assert "SubgroupSize" not in text  # the size that runs may be another
     assert ("OpControlBarrier" in text) == ("shared" in name or "subgroup" in name)
 

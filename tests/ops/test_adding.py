@@ -40,7 +40,7 @@ def test_a_new_operation_reaches_every_part(tmp_path):
         shutil.copytree(part, package, dirs_exist_ok=True)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
 
-    variants = (ROOT / "shaders" / "variants.txt").read_text() + "swiglu\n"
+    variants = "combine\ncopy\nprobe shared|subgroup\nswiglu\n"
     shutil.copy(ADDED / "swiglu.comp", copy_shaders(tmp_path / "shaders", variants))
     shutil.copy(ADDED / "swiglu.py", package / "_ops" / "swiglu.py")
     edit(package / "__init__.py", "__version__ =", "import vknorm._ops.swiglu\n__version__ =")

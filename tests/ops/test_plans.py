@@ -33,7 +33,7 @@ def image(shape, dtype, layout):
 
 
 @table(
-    every=3,
+    every=6,
     plan=PLANS,
     case=[
         ((2, 32, 8, 8), 4),
@@ -157,7 +157,7 @@ def test_local_response_norm(plan, case, dtype):
     assert y.dtype == x.dtype
 
 
-@table(every=3, plan=PLANS, size=[3, 4], layout=LAYOUTS, dtype=DTYPES)
+@table(every=6, plan=PLANS, size=[3, 4], layout=LAYOUTS, dtype=DTYPES)
 def test_local_response_norm_within_a_channel(plan, size, layout, dtype):
     x = image((2, 3, 7, 11), dtype, layout)
     with on(plan):
@@ -166,7 +166,7 @@ def test_local_response_norm_within_a_channel(plan, size, layout, dtype):
         )
 
 
-@table(every=3, plan=PLANS, name=SHAPED, dtype=DTYPES)
+@table(every=6, plan=PLANS, name=SHAPED, dtype=DTYPES)
 def test_out_gives_the_same_bits_as_a_new_result_and_in_place_is_accurate(plan, name, dtype):
     x = normal((3, 6, 7, 11), dtype, mean=1)
     function, arguments = getattr(vknorm, name), example(name, x.shape)

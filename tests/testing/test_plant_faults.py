@@ -8,6 +8,7 @@ import pytest
 from edited_shaders import ROOT, copy_shaders
 from support import TARGETS
 
+from vknorm._shaders.library import library
 from vknorm.testing._selection import select
 
 with pytest.MonkeyPatch.context() as patch:
@@ -27,7 +28,7 @@ def importable_in_the_child(monkeypatch):
 def work(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     shutil.copytree(ROOT / "shaders", folder / "clean")
-    tool.compiler.compile_folder(folder / "clean", folder / "spirv")
+    shutil.copytree(library()._folder, folder / "spirv")  # which has the checkout's, compiled
     return folder
 
 
