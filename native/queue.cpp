@@ -255,13 +255,17 @@ bool Queue::wait(uint64_t serial, uint64_t spin_ns, uint64_t sleep_ns) {
     if (serial > submitted) throw std::invalid_argument("that work was not submitted");
     auto spin_end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(spin_ns);
     while (completed < serial) {
+        if (failed_) throw vk::DeviceLostError("an earlier submission");
         auto& sequence = *running_.front()->sequence;
+        // If a wait throws, Kompute takes the sequence for finished, though it may still be running.
+        failed_ = true;
         if (sequence.evalAwait(0)->isRunning() && (spin_ns || sleep_ns)) {
             nanobind::gil_scoped_release release;
             while (sequence.isRunning() && std::chrono::steady_clock::now() < spin_end)
                 sequence.evalAwait(0);
             sequence.evalAwait(sleep_ns);
         }
+        failed_ = false;
         if (sequence.isRunning()) return false;
         idle_.push_back(std::move(running_.front()));
         running_.pop_front();

@@ -10,6 +10,7 @@ const char *chosen = ""; /* the function that fails */
 int countdown = -1;      /* its calls that succeed first; negative once it has failed */
 int failure;             /* its result */
 int stalled, naps;       /* while `stalled`, no fence signals, and each wait counts a nap */
+int busy, freed_early;   /* `busy` from a failure until the queue is idle; frees in that time */
 
 /* Each takes at most six integers or pointers, and returns a VkResult. */
 #define FALLIBLE(X)                                                                                \
@@ -20,6 +21,7 @@ int stalled, naps;       /* while `stalled`, no fence signals, and each wait cou
     X(vkBeginCommandBuffer) X(vkEndCommandBuffer) X(vkCreateDescriptorPool)                        \
     X(vkAllocateDescriptorSets) X(vkCreateFence) X(vkResetFences) X(vkQueueSubmit)                 \
     X(vkGetFenceStatus) X(vkWaitForFences)
+#define WATCHED(W) W(vkQueueWaitIdle) W(vkFreeMemory)
 
 typedef VkResult (*Call)(void *, void *, void *, void *, void *, void *);
 
@@ -30,7 +32,11 @@ static VkResult verdict(const char *name) {
         usleep(10000);
         return VK_TIMEOUT;
     }
-    return countdown >= 0 && !strcmp(name, chosen) && countdown-- == 0 ? failure : VK_SUCCESS;
+    if (!strcmp(name, "vkQueueWaitIdle")) busy = 0;
+    if (!strcmp(name, "vkFreeMemory")) freed_early += busy;
+    if (countdown < 0 || strcmp(name, chosen) || countdown-- > 0) return VK_SUCCESS;
+    busy = 1;
+    return failure;
 }
 
 #define DEFINE(name)                                                                               \
@@ -40,6 +46,7 @@ static VkResult verdict(const char *name) {
         return result ? result : real_##name(a, b, c, d, e, f);                                    \
     }
 FALLIBLE(DEFINE)
+WATCHED(DEFINE)
 
 static PFN_vkVoidFunction look_up(VkInstance instance, const char *wanted) {
     if (!strcmp(wanted, "vkGetInstanceProcAddr")) return (PFN_vkVoidFunction)look_up;
@@ -52,6 +59,7 @@ static PFN_vkVoidFunction look_up(VkInstance instance, const char *wanted) {
         return (PFN_vkVoidFunction)fake_##name;                                                    \
     }
     FALLIBLE(REPLACE)
+    WATCHED(REPLACE)
     return found;
 }
 

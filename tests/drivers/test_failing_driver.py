@@ -34,7 +34,7 @@ def install(path):
     """Return its variables."""
     loader._SYSTEM_LOADERS[:] = [path]
     library = ctypes.CDLL(path)
-    kinds = dict.fromkeys(["countdown", "failure", "stalled", "naps"], ctypes.c_int)
+    kinds = dict.fromkeys(["countdown", "failure", "stalled", "naps", "freed_early"], ctypes.c_int)
     return {n: kind.in_dll(library, n) for n, kind in (kinds | {"chosen": ctypes.c_char_p}).items()}
 
 
@@ -87,6 +87,21 @@ def test_any_failure_is_an_error_that_leaks_nothing(failing_loader, code, staged
     run_silently(
         fail_each_call, failing_loader, code, staged, VKNORM_DEVICE="llvmpipe", **VALIDATION
     )
+
+
+def fail_a_wait(path):
+    driver = install(path)
+    x = normal((4096, 64))
+    checked("layer_norm", x, 64)
+    driver["chosen"].value, driver["failure"].value = b"vkGetFenceStatus", OUT_OF_MEMORY
+    driver["countdown"].value = 0
+    with pytest.raises(vknorm.DeviceLostError):
+        vknorm.layer_norm(x, 64)
+    assert driver["freed_early"].value == 0
+
+
+def test_after_a_failed_wait_the_users_pages_are_kept_until_the_device_is_idle(failing_loader):
+    run_silently(fail_a_wait, failing_loader, VKNORM_DEVICE="llvmpipe")
 
 
 def interrupt_a_stalled_wait(path, lent):
