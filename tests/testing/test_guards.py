@@ -40,6 +40,8 @@ def failure(*arguments, **options):
     [
         ("y[i] = x[i];", "wrote past the end of y, at element 6; it has 6"),
         ("if (i < n) y[i] = 0; y[9000] = 0;", "wrote past the end of y, at element 9000; it has 6"),
+        ("if (i < n) y[int(i) - 1] = 0;", "wrote before the start of y, at element -1; it has 6"),
+        ("if (i < n) y[i] = x[i - 1];", "read before the start of x: y[0, 0] is nan and then 8"),
         ("if (i + 2 < n) y[i] = x[i];", "never wrote y[1, 1], nor 1 more of its 6; guarded"),
         ("if (i < n) y[i] = x[i + 1];", "read past the end of x: y[1, 2] is nan and then 8"),
         (

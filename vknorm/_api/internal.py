@@ -31,4 +31,5 @@ from vknorm._shaders import mutation
 from vknorm._shaders.glsl import decoded, read
 from vknorm._shaders.library import Library, compile_edited, library
 from vknorm._shaders.packing import filled
+from vknorm._shaders.rewriting import shifted
 from vknorm._shaders.shader import Shader

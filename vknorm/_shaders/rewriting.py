@@ -1,8 +1,11 @@
-"""Changes to a module's declarations that some drivers need. The build uses this without NumPy."""
+"""Changes to a module's declarations, for drivers and guards. The build uses this without NumPy."""
+
+from collections.abc import Collection
 
 from vknorm._shaders.spirv import HEADER_WORDS, Instruction, Op, encode, parse_declarations, string
 
 _RESTRICT, _ALIASED, _NO_CONTRACTION, _BUFFER_BLOCK = 19, 20, 42, 3
+_BINDING, _SET, _OFFSET = 33, 34, 35
 _UNIFORM, _STORAGE_BUFFER = 2, 12
 _PRESERVE_CAPABILITY, _PRESERVE_MODE = 4466, 4461  # SignedZeroInfNanPreserve
 _FLOAT_CONTROLS = string("SPV_KHR_float_controls")
@@ -35,6 +38,26 @@ def aliased(code: bytes) -> bytes:
                 added.append((Op.DECORATE, [variable, _ALIASED]))
     at = next((i for i, (opcode, _) in enumerate(old) if opcode == Op.DECORATE), 0)
     return rewritten(code, old, old[:at] + added + old[at:])
+
+
+def shifted(code: bytes, places: Collection[tuple[int, int]], lead: int) -> bytes | None:
+    """Move the buffers at those (set, binding) on by `lead` bytes, so that their bindings can start
+    before them. Return None if another variable has the type of one of them.
+    """
+    old, _ = parse_declarations(code)
+    marks = {(args[0], args[1]): args[-1] for op, args in old if op == Op.DECORATE}
+    pointees = {args[0]: args[2] for op, args in old if op == Op.POINTER}
+    blocks: dict[bool, set[int]] = {False: set(), True: set()}
+    for pointer, variable, *_ in (args for op, args in old if op == Op.VARIABLE):
+        place = marks.get((variable, _SET), 0), marks.get((variable, _BINDING))
+        blocks[place in places].add(pointees[pointer])
+    new: list[Instruction] = [
+        (op, [*args[:3], args[3] + lead])
+        if op == Op.MEMBER_DECORATE and args[0] in blocks[True] and args[2] == _OFFSET
+        else (op, args)
+        for op, args in old
+    ]
+    return None if blocks[False] & blocks[True] else rewritten(code, old, new)
 
 
 def contractible(code: bytes) -> bytes:

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vknorm._api.internal import ALIGNMENT, Call, Dispatch, Engine, Plan, filled, round_up, watcher
+from vknorm._api.internal import (
+    ALIGNMENT,
+    Call,
+    Dispatch,
+    Engine,
+    Plan,
+    filled,
+    round_up,
+    shifted,
+    watcher,
+)
 from vknorm._core import arguments as check
 from vknorm._core.host import is_floating
 from vknorm.testing._arena import POISONS, Arena, Memory
@@ -18,6 +28,7 @@ from vknorm.testing._context import repeat_command, setting
 
 # A guard is as large as the largest array, within these bytes.
 _LEAST_GUARD, _MOST_GUARD = 64 << 10, 4 << 20
+_LEAD = _LEAST_GUARD
 # Runs under each of two poisons that must agree before the poison is blamed, and not a race.
 _AGREEING_RUNS = 8
 
@@ -42,7 +53,7 @@ def guarded(*, partial: bool = False, repeatable: bool = True) -> Iterator[None]
     ------
     AssertionError
         From a call that writes outside an array or to a read-only one, has a result that depends
-        on what lies past an array's end, leaves an element unwritten, or is not repeatable.
+        on what lies outside an array, leaves an element unwritten, or is not repeatable.
 
     Examples
     --------
@@ -133,10 +144,17 @@ class _Trial:
         sizes = {slot: buffer.size for slot, buffer in self._buffers.items()}
         guard = round_up(min(max([*sizes.values(), _LEAST_GUARD]), _MOST_GUARD), ALIGNMENT)
         self._arena = Arena(sizes, guard)
+        reaching = {
+            i: b[:2] for i, b in enumerate(bindings) if b.kind == "buffer" and not b.measured
+        }
+        # Drivers drop what lies before a binding too, so it starts in the guard before its array.
+        room = max(sizes.values(), default=0) + _LEAD <= engine.hardware.max_binding_bytes
+        if room and (code := shifted(dispatch.shader.code, reaching.values(), _LEAD)):
+            dispatch = replace(dispatch, shader=replace(dispatch.shader, code=code))
+            for i in reaching:
+                ranges[i] = ranges[i]._replace(start=-_LEAD, size=ranges[i].size + _LEAD)
         call = Call(Plan((replace(dispatch, ranges=tuple(ranges)),)))
-        self._run = self._arena.loaded(
-            engine, call, lambda i: bindings[i].kind == "buffer" and not bindings[i].measured
-        )
+        self._run = self._arena.loaded(engine, call, reaching.__contains__)
 
     def problem(self, partial: bool, repeatable: bool) -> tuple[_Buffer, str] | None:
         starts, results = [], []
@@ -204,7 +222,7 @@ class _Trial:
     def _difference(
         self, results: Sequence[_Results], kept: Mapping[int, Any], repeatable: bool
     ) -> tuple[_Buffer, str] | None:
-        """Blame results that differ on a race, or on what lies past the end of some array."""
+        """Blame results that differ on a race, or on what lies outside some array."""
 
         def in_bits(a: _Results, b: _Results) -> tuple[int, int] | None:
             return _first({slot: (a[slot] != b[slot]) & ~kept[slot] for slot in a})
@@ -240,7 +258,15 @@ class _Trial:
         blamed = (b for slot, b in self._buffers.items() if differs(results[0], run(kind, slot)))
         source = next(blamed, None)
         name = source.name if source else "its arrays"
-        return source or buffer, f"read past the end of {name}: {text}, as what lies there changes"
+        memory, changed = (self._memory(dict.fromkeys(self._buffers, k)) for k in (0, kind))
+        for slot in self._buffers:
+            lead = np.s_[: self._arena.guard]
+            self._arena.with_guards(memory, slot)[lead] = self._arena.with_guards(changed, slot)[
+                lead
+            ]
+        before = differs(results[0], self._written(self._run(memory))) == found
+        side = "before the start" if before else "past the end"
+        return source or buffer, f"read {side} of {name}: {text}, as what lies there changes"
 
     def _values(self, found: tuple[int, int], *runs: _Results) -> tuple[_Buffer, str]:
         slot, byte = found
