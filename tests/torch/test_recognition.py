@@ -3,8 +3,10 @@
 import copy
 import pickle
 import warnings
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
+from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import ClassVar
 
 import pytest
 import torch
@@ -130,6 +132,7 @@ LOOK_ALIKES = {
     "residual": (lambda m, x: x + rms(x, m.eps), OTHER),
     "two_norms": (lambda m, x: rms(x, 1e-5) + rms(x, 1e-6), OTHER),
     "rounded": (lambda m, x: rms(x.half().float(), m.eps), "rounds its input"),
+    "double": (lambda m, x: rms(x.double(), m.eps).to(x.dtype), "computes in float64"),
     "sliced": (lambda m, x: rms(x, m.eps)[1:], "reshapes its input"),
     "permuted": (lambda m, x: rms(x, m.eps).transpose(0, 1), "reshapes its input"),
     "pair": (lambda m, x: (rms(x, m.eps), x), "does not return one tensor"),
@@ -245,6 +248,28 @@ def test_a_module_that_keeps_a_log_is_left_alone_and_its_log_untouched(log):
     assert not log
 
 
+CACHES = {
+    "ordered": lambda m: m.ordered,
+    "default": lambda m: m.default,
+    "in_an_object": lambda m: m.config.cache,
+    "of_the_class": lambda m: m.shared,
+    "global": lambda m, cache={}: cache,
+}
+
+
+@pytest.mark.parametrize("name", CACHES)
+def test_a_trial_leaves_nothing_wrong_in_a_cache(name):
+    class Caching(Formula):
+        shared: ClassVar = {}
+
+    module = randomized(Caching(lambda m, x: x * CACHES[name](m).setdefault(0, m.weight + 0)))
+    module.ordered, module.default = OrderedDict(), defaultdict(list)
+    module.config = SimpleNamespace(cache={})
+    report(module)
+    assert name == "global" or not CACHES[name](module)
+    assert torch.equal(module(X), X * module.weight)
+
+
 def test_a_name_lists_a_module_and_swaps_none():
     named = type("WanRMS_norm", (Formula,), {})
     model = nn.Sequential(named(NORMS["length"]), named(swallows), named(lambda m, x: x.tanh()))
@@ -327,7 +352,7 @@ def test_autocast_and_grad_mode_are_branches_too():
 
 CHANGES = {
     "eps": lambda m: setattr(m, "eps", 1.0),
-    "configuration": lambda m: setattr(m.config, "gain", 3),
+    "configuration": lambda m: setattr(m.config.inner, "gain", 3),
     "weight": lambda m: m.weight.data.add_(1),
     "new_weight": lambda m: setattr(m, "weight", nn.Parameter(torch.ones(6, 1, 1))),
     "part": lambda m: setattr(m, "act", nn.Tanh()),
@@ -335,9 +360,16 @@ CHANGES = {
 }
 
 
+@dataclass(slots=True)
+class Settings:
+    gain: int
+
+
 def configured():
-    plain = randomized(Formula(lambda m, x: m.act(rms(x, m.eps) * (m.config.gain + m.weight))))
-    plain.config, plain.act = SimpleNamespace(gain=1), nn.LeakyReLU()
+    plain = randomized(
+        Formula(lambda m, x: m.act(rms(x, m.eps) * (m.config.inner.gain + m.weight)))
+    )
+    plain.config, plain.act = SimpleNamespace(inner=Settings(1)), nn.LeakyReLU()
     return plain, convert(copy.deepcopy(plain))
 
 
@@ -447,3 +479,9 @@ def test_export(device_calls):
     assert not any("aten.mean" in str(node.target) for node in program.graph.nodes)
     x = sample(5, 6, 3, 6)
     assert torch.equal(program.module()(x), model(x)) and len(device_calls) == 2 * len(model)
+
+
+def test_export_knows_the_input_by_its_own_name():
+    norm = convert(randomized(Formula(lambda m, x: rms(x, m.eps))))
+    program = torch.export.export(norm, (X,), dynamic_shapes={"x": {0: torch.export.Dim.DYNAMIC}})
+    assert torch.equal(program.module()(x := sample(5, 6, 3, 6)), norm(x=x))

@@ -4,6 +4,7 @@ That `forward` may branch on shapes, dtypes and attributes, so it is followed an
 call. Nothing that is learned is stored with the module.
 """
 
+import inspect
 import warnings
 import weakref
 from collections.abc import Hashable, Iterator
@@ -15,7 +16,7 @@ from torch import Tensor, fx, nn
 from vknorm.torch._modules import Converted, derive
 from vknorm.torch._recipes import Expression, evaluate, look_up
 from vknorm.torch._strides import is_traced, traced_strides, with_strides
-from vknorm.torch._trials import Call, Outcome, attempt, state
+from vknorm.torch._trials import Call, Outcome, attempt, fields, state
 
 _FORMAT = 1  # of a pickle
 _MOST_OUTCOMES = 256  # of one module
@@ -26,12 +27,10 @@ _outcomes = weakref.WeakKeyDictionary()
 
 
 class Recognized(Converted):
-    def forward(self, input: Any = None, **named: Any) -> Any:
-        if input is None and len(named) == 1:  # by the name that the module's own `forward` has
-            return self.forward(*named.values())
-        if isinstance(input, fx.Proxy) or (isinstance(input, Tensor) and not named):
+    def forward(self, input: Any) -> Any:
+        if isinstance(input, fx.Proxy | Tensor):
             return self._vk_forward(input)  # type: ignore[arg-type]
-        return super().forward(input, **named)
+        return super().forward(input)
 
     def _vk_nested(self, x: Tensor) -> Tensor:
         return self._vk_in_pytorch(x, "got a nested tensor")
@@ -115,10 +114,10 @@ def _constants(
 def _numbers(owner: Any, depth: int = 3) -> Iterator[str]:
     """The paths of the numbers in a module, its parts and its configuration."""
     parts = dict(owner.named_children()) if isinstance(owner, nn.Module) else {}
-    for name, value in (vars(owner) | parts).items():
+    for name, value in (fields(owner) or vars(owner) | parts).items():
         if type(value) in (int, float):
             yield name
-        elif depth and hasattr(value, "__dict__") and (name in parts or not callable(value)):
+        elif depth and (name in parts or (not isinstance(value, Tensor) and fields(value))):
             yield from (f"{name}.{path}" for path in _numbers(value, depth - 1))
 
 
@@ -128,7 +127,15 @@ vars(_constants)["_dynamo_marked_constant"] = True
 
 def recognized_class(cls: type[nn.Module]) -> type[Converted]:
     if cls not in _classes:
-        _classes[cls] = derive(Recognized, cls, _new_recognized, _FORMAT, cls)
+        derived: Any = derive(Recognized, cls, _new_recognized, _FORMAT, cls)
+
+        def forward(self: Recognized, input: Any) -> Any:
+            return Recognized.forward(self, input)
+
+        # Callers and torch.export know the input by the name that the module's own `forward` has.
+        _, name, *_ = *inspect.signature(cls.forward).parameters, "input"
+        forward.__code__ = forward.__code__.replace(co_varnames=("self", name))
+        derived.forward, _classes[cls] = forward, derived
     return _classes[cls]
 
 

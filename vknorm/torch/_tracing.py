@@ -140,8 +140,11 @@ class Trace(TorchDispatchMode):
             require(len(found) == len(outputs))
             for value, y in zip(found, outputs, strict=True):
                 if isinstance(value, Term) and not value.tail:
-                    wide = y.dtype in (self.dtype, torch.float32, torch.float64)
-                    require(wide, "rounds its input")
+                    wide = y.dtype == torch.float64
+                    reason = "computes in float64" if wide else "rounds its input"
+                    require(
+                        y.dtype in (self.dtype, torch.float32) or (wide and value.is_norm), reason
+                    )
         except Refusal as refusal:
             found = [refusal] * len(outputs)
         self.values.update(zip(outputs, found, strict=True))

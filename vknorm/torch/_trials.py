@@ -1,6 +1,7 @@
 """Trying a module's `forward` on a stand-in for it, to learn whether it is a norm."""
 
 import contextlib
+import copy
 import inspect
 import math
 import threading
@@ -25,6 +26,7 @@ Verdict = tuple[str | None, bool]
 Result = TypeVar("Result")
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype)
+_CONTAINERS = (dict, list, set, deque, np.ndarray)
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training", "_parameters", "_buffers", "_modules"}
 _LARGEST = 2**20  # elements in a norm's weight
 
@@ -67,9 +69,21 @@ def state(value: Any, depth: int = 4, *, exact: bool = False) -> Hashable:
         return tuple((key, state(item, depth - 1, exact=exact)) for key, item in value.items())
     if isinstance(value, list | tuple | set | deque) and depth:
         return tuple(state(item, depth - 1, exact=exact) for item in value)
-    if hasattr(value, "__dict__") and not callable(value) and depth:  # a configuration, say
-        return state(vars(value), depth, exact=exact)
+    if depth and (named := fields(value)) is not None:
+        return state(named, depth, exact=exact)
     return id(value)
+
+
+def fields(value: Any) -> dict[str, Any] | None:
+    """Those of a plain object, such as a configuration."""
+    slotted = (cls for cls in type(value).__mro__ if "__slots__" in vars(cls))
+    slots = [n for cls in slotted for n, it in vars(cls).items() if inspect.ismemberdescriptor(it)]
+    if callable(value) or inspect.ismodule(value) or not (slots or hasattr(value, "__dict__")):
+        return None
+    return {
+        **{n: getattr(value, n) for n in slots if hasattr(value, n)},
+        **getattr(value, "__dict__", {}),
+    }
 
 
 def attempt(module: nn.Module, call: Call) -> Outcome:
@@ -174,28 +188,51 @@ def _has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def _detached(value: Any, depth: int = 4) -> Any:
+    """A copy of containers and plain objects, which a trial may change. Tensors are shared."""
+    if not depth or isinstance(value, (Tensor, *_PLAIN)):
+        return value
+    named = None if isinstance(value, _CONTAINERS) else fields(value)
+    try:
+        made: Any = (
+            copy.copy(value) if named is not None or isinstance(value, _CONTAINERS) else value
+        )
+        if made is not value and isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if (own := _detached(item, depth - 1)) is not item:
+                    made[key] = own
+        for name, item in named.items() if named and made is not value else ():
+            object.__setattr__(made, name, _detached(item, depth - 1))
+    except Exception:  # its own class refuses, as a file's or a frozen mapping's does
+        return value
+    return made
+
+
 def _stand_in(module: nn.Module, path: str, tensors: dict[str, Tensor], evaluating: bool) -> Any:
-    """An unconverted copy with blank tensors, which `tensors` receives by their paths."""
+    """An unconverted copy. `tensors` receives its tensors by their paths."""
 
     def copied(name: str, value: Any) -> Any:
         if isinstance(value, nn.Module) and name:
             return _stand_in(value, f"{path}{name}.", tensors, evaluating)
         if isinstance(value, Tensor) and name:
-            zeros = torch.zeros(value.shape, dtype=value.dtype)
+            own = torch.zeros(value.shape, dtype=value.dtype)
+            # A global cache may keep what the trial makes of them, so they have the real values.
+            if type(value) in (Tensor, nn.Parameter) and value.is_cpu:
+                with contextlib.suppress(RuntimeError):  # sparse, or a transform's wrapper
+                    own.copy_(value.detach())
             tensors[path + name] = (
-                nn.Parameter(zeros, False) if isinstance(value, nn.Parameter) else zeros
+                nn.Parameter(own, False) if isinstance(value, nn.Parameter) else own
             )
             return tensors[path + name]
-        if type(value) in (list, set):
-            return type(value)(copied("", item) for item in value)
-        if isinstance(value, deque | np.ndarray):
-            return value.copy()
-        return {k: copied("", v) for k, v in value.items()} if type(value) is dict else value
+        return _detached(value)
 
     cls: Any = next(
         c for c in type(module).__mro__ if c in ORIGINALS or not issubclass(c, Converted)
     )
     twin = object.__new__(ORIGINALS.get(cls, cls))
+    for key, value in inspect.getmembers(type(twin), lambda it: isinstance(it, _CONTAINERS)):
+        if not key.startswith("__"):  # a cache that the class has
+            vars(twin)[key] = _detached(value)
     for key, value in vars(module).items():
         if key in ("_parameters", "_buffers", "_modules"):
             vars(twin)[key] = {name: copied(name, item) for name, item in value.items()}
