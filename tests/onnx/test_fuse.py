@@ -331,3 +331,12 @@ def test_what_is_no_model(tmp_path):
     for body in "y = Neg(x)  y = Abs(x)", "a = Identity(a)  root = Sqrt(a)  y = Div(x, root)":
         with pytest.raises(ValueError, match=r"^the model is malformed: [^\n]+$"):
             fuse(parsed(body))
+
+
+def test_shapes_that_the_old_opset_inferred_are_not_kept():
+    """Before opset 22, inference gave this pooling a row more than runtimes do."""
+    pool = (
+        "AveragePool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>"
+    )
+    proto = parsed(f"{RMS} p = {pool}(unit)  y = Relu(p)", outputs="float[N, 4, H, W] y")
+    assert operators(checked(proto)) == "RMS AveragePool Relu"

@@ -18,6 +18,7 @@ from vknorm.onnx._values import constant, operands, without_defaults
 _SINCE = {LAYER: 17, GROUP: 21, RMS: 23}
 _SIMPLIFIED = "SimplifiedLayerNormalization"
 _HELD_BACK_BYTES = 1024
+_DECLARED = "vknorm.shapes"
 
 
 @contextlib.contextmanager
@@ -46,6 +47,7 @@ def _read(proto: onnx.ModelProto, folder: str | os.PathLike[str]) -> ir.Model:
     for node in model.graph.all_nodes():
         node.version = model.opset_imports.get(node.domain)
         node.name = node.name or next((value.name for value in node.outputs if value.name), None)
+    model.meta[_DECLARED] = {v.name: v.shape and v.shape.copy() for v in _results(model)}
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     return model
 
@@ -97,6 +99,10 @@ def _is_rms(node: ir.Node) -> bool:
     return not any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
 
 
+def _results(model: ir.Model) -> list[ir.Value]:
+    return [value for node in model.graph.all_nodes() for value in node.outputs]
+
+
 def _initializers(model: ir.Model) -> list[ir.Value]:
     return [value for graph in model.graphs() for value in graph.initializers.values()]
 
@@ -140,6 +146,9 @@ def _raised(model: ir.Model, opset: int) -> ir.Model:
         raise ValueError(refusal + _first_line(error)) from None
     for value in _initializers(raised):
         value.const_value = held.get(_location(value.const_value), value.const_value)
+    for value in _results(raised):  # what was inferred under the old opset may not hold
+        if (declared := model.meta[_DECLARED].get(value.name)) or not value.is_graph_output():
+            value.shape = declared
     model.graph = raised.graph
     least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     model.ir_version = max(model.ir_version, least)
