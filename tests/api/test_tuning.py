@@ -98,13 +98,19 @@ def test_a_newer_file_is_neither_used_nor_replaced(path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"\xff\xfe\0", b"[" * 100_000, b" " * (9 << 20), b"[]", b'{"format": "another"}'],
-    ids=["empty", "no text", "deep", "huge", "a list", "another format"],
+    [b"\xff\xfe\0", b"[" * 100_000, b" " * (9 << 20), b"[]", b'{"format": "another"}'],
+    ids=["no text", "deep", "huge", "a list", "another format"],
 )
-def test_an_unreadable_file_costs_a_warning_and_tuning_replaces_it(path, content):
+def test_an_unreadable_file_costs_a_warning_and_only_the_cache_is_replaced(
+    path, content, monkeypatch
+):
     winners, (said,) = opened(path, content)
     assert winners is None
     assert said.startswith(f"the tuning file {path} is ")
+    with pytest.raises(ValueError, match="; remove it, or name another file"):
+        tuning.save(path, GPU, TARGET, None, {})
+    assert path.read_bytes() == content
+    monkeypatch.setattr(tuning, "cached_path", lambda: path)
     _, (said,) = warned(tuning.save, path, GPU, TARGET, None, {ROWS: SPLIT})
     assert said.endswith("; it is replaced")
     assert opened(path)[0].table == {ROWS: SPLIT}

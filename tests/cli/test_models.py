@@ -158,3 +158,11 @@ def test_bad_flags(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     need = "finding a model's norms needs the onnxscript package: pip install onnxscript"
     is_refused(f"check {MODEL}", need)
+
+
+@pytest.mark.parametrize("command", ["check", "bench"])
+def test_a_report_never_replaces_the_model(command):
+    before = Path("m.onnx").read_bytes()
+    _, _, err = vknorm_command(f"{command} {MODEL} --json m.onnx")
+    assert "--json m.onnx would replace the input" in err
+    assert Path("m.onnx").read_bytes() == before

@@ -155,6 +155,10 @@ def test_one_of_our_own_shaders_against_the_check():
             "give the command after --, as in `vknorm mutate a.comp -- pytest -x`",
         ),
         ("'my shader.comp' --sample 0 -- true", "--sample must be more than 0; got 0"),
+        (
+            "'my shader.comp' --json './my shader.comp' -- true",
+            "--json my shader.comp would replace the input; give it another name",
+        ),
         ("absent.comp -- true", "absent.comp: No such file or directory"),
         ("/dev/null -- true", "/dev/null has no code to plant a fault in"),
         ("/dev/zero -- true", "/dev/zero is over 8 MiB, the most for a shader"),

@@ -87,12 +87,13 @@ def test_it_keeps_to_its_time_limit(bench, seconds):
     assert entries() and "16/16" not in out
 
 
-def test_a_run_too_short_to_try_anything_leaves_the_winners_alone(bench):
+@pytest.mark.parametrize("seconds", [3, 4, 5, 6, 8])
+def test_a_short_run_never_undoes_a_long_one(bench, seconds):
     assert vknorm_command("tune --filter rows-of-2048 -o t.json").status == 0
     before, bench.now = entries(), 0
-    status, out, _ = vknorm_command("tune --filter rows-of-2048 --seconds 3 -o t.json")
-    assert (status, entries()) == (0, before) and bench.now <= 3
-    assert "tuned 0 of 4 workloads; kept in t.json" in out
+    status, out, _ = vknorm_command(f"tune --filter rows-of-2048 --seconds {seconds} -o t.json")
+    assert (status, entries()) == (0, before) and bench.now <= seconds
+    assert seconds > 3 or "tuned 0 of 4 workloads; kept in t.json" in out
 
 
 def test_ctrl_c_keeps_what_was_found_and_restores_the_device(bench):

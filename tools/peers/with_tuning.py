@@ -26,7 +26,7 @@ def tuned_targets() -> dict[str, Target]:
         unknown = replace(ENGINE.target, kind=MODE, cores=Target.cores, exchanges=False)
         ENGINE.retarget(unknown)
     deadline = time.monotonic() + float(os.environ["TUNING_SECONDS"])
-    found = [each for _, each in tune(DEVICE, tunable_workloads(DEVICE), deadline)]
+    found = [each for _, each in tune(DEVICE, tunable_workloads(DEVICE), deadline, {})]
     if faults := [fault for each in found for fault in each.faults]:
         raise SystemExit(faults[0])
     winners = Winners({problem: best for each in found for problem, best in each.table.items()})

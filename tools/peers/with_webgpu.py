@@ -28,11 +28,11 @@ def normalized(graph: webgpu.Graph, w: Workload, x: str) -> str:
         return graph.op("BatchNormalization", x, weight, bias, bias, weight)
     if w.groups in (0, channels):
         return graph.op("InstanceNormalization", x, weight, bias)
-    weight, bias = (values.reshape(-1, 1, 1) for values in (weight, bias))
-    x = graph.op("Add", x, bias) if w.channel_add else x
+    scale, shift = (values.reshape(-1, 1, 1) for values in (weight, bias))
+    x = graph.op("Add", x, shift) if w.channel_add else x
     x = graph.op("Reshape", x, [w.shape[0], w.groups, -1])
     x = graph.op("InstanceNormalization", x, *(f(w.groups, w.dtype) for f in (np.ones, np.zeros)))
-    return graph.op("Add", graph.op("Mul", graph.op("Reshape", x, w.shape), weight), bias)
+    return graph.op("Add", graph.op("Mul", graph.op("Reshape", x, w.shape), scale), shift)
 
 
 def chain(w: Workload, depth: int) -> tuple[bytes, dict[str, Any]]:

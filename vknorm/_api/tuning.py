@@ -56,16 +56,22 @@ def winners_for(hardware: Hardware, target: Target) -> Winners | None:
 def winners_to_export(path: Path, profile: str) -> Winners:
     """Those that were tuned last under that profile, or else under any."""
     sections = sorted(_sections(path), key=lambda section: section["profile"] == profile)
-    return _winners(path, sections[-1]) if sections else Winners({})
+    if not sections:
+        raise ValueError(f"the tuning file {path} has no device's winners")
+    return _winners(path, sections[-1])
 
 
-def save(path: Path, hardware: Hardware, target: Target, profile: str | None, table: Table) -> None:
-    """Add `table` to what the file has. Other devices' sections stay as they are."""
+def save(
+    path: Path, hardware: Hardware, target: Target, profile: str | None, table: Table
+) -> Table:
+    """Add `table` to what the file has for this device, and return what it had."""
     try:
-        sections = _sections(path) if path.is_file() else []
+        sections = _sections(path) if path.is_file() and path.stat().st_size else []
     except _Newer:
         raise
     except ValueError as error:
+        if path != cached_path():  # it may be anything of the user's
+            raise ValueError(f"{error}; remove it, or name another file") from None
         warnings.warn(f"{error}; it is replaced", TuningWarning, stacklevel=1)
         sections = []
     key = _key(hardware, target)
@@ -80,6 +86,7 @@ def save(path: Path, hardware: Hardware, target: Target, profile: str | None, ta
         path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(json.dumps({"format": FORMAT, "version": VERSION, "sections": stored}).encode())
+    return kept
 
 
 def _key(hardware: Hardware, target: Target) -> dict[str, Any]:

@@ -30,6 +30,7 @@ _LARGEST, _LARGEST_ON_A_CPU = 64 * _MIB, _MIB
 _LEAST_GAIN = 1.02  # over the planner's own choice; less may be noise
 _PATIENCE = 24  # schedules in a row that gain nothing
 _STEPS_PER_GAIN = 8  # a neighbour of a schedule that is 1/8 slower is tried one step later
+_SOON = -1e9
 _WARM_UP = 0.03  # seconds, after the device has waited for the compiler
 
 
@@ -58,7 +59,7 @@ class _Trying(Winners):
 
 
 def tunable_workloads(device: vknorm.Device, text: str = "") -> list[Workload]:
-    """The benchmark's, and others between them: the smallest first."""
+    """The benchmark's shapes of real models, and then others between them: the smallest first."""
     others = [
         Workload(f"rows-of-{length}", "layer_norm", (size // length, length), dtype)
         for size, length in itertools.product((1 << 19, 1 << 23), (32, 256, 2048, 16384))
@@ -82,7 +83,9 @@ def tunable_workloads(device: vknorm.Device, text: str = "") -> list[Workload]:
         names = ", ".join(dict.fromkeys(w.name for w in table))
         raise ValueError(f"--filter {text} matches nothing that can be tuned; there are {names}")
     most = _LARGEST_ON_A_CPU if device.info.kind == "cpu" else _LARGEST
-    return sorted((_shrunk(w, most) for w in chosen), key=lambda workload: workload.nbytes)
+    real = standard_workloads()
+    chosen.sort(key=lambda workload: (workload not in real, _shrunk(workload, most).nbytes))
+    return [_shrunk(workload, most) for workload in chosen]
 
 
 def _shrunk(workload: Workload, most: int) -> Workload:
@@ -99,9 +102,12 @@ def _shrunk(workload: Workload, most: int) -> Workload:
 
 
 def tune(
-    device: vknorm.Device, workloads: Sequence[Workload], deadline: float
+    device: vknorm.Device, workloads: Sequence[Workload], deadline: float, stored: tuning.Table
 ) -> Iterator[tuple[int, Found]]:
-    """Yield each workload's number and outcome, until `time.monotonic()` reaches the deadline."""
+    """Yield each workload's number and outcome, until `time.monotonic()` reaches the deadline.
+
+    A winner in `stored` is only replaced after it has been timed again.
+    """
     vknorm.normalize([[1.0]], device=device)  # the first use may lower the target
     engine = engine_of(device)
     hints: list[Traits] = []
@@ -122,11 +128,12 @@ def tune(
                 if not found.faults:
                     latest = deadline - setting_up - search.seconds_to_decide
                     if time.monotonic() >= latest:
-                        return  # storing that nothing won would displace an earlier run's winners
+                        return
                     # What is not used stays for those after it. Few that are done well beat many.
                     share = max((deadline - start) / (len(workloads) - number), 4 * setting_up)
-                    search.improve(found, min(start + share, latest), hints)
-                    hints += found.table[problem][:1]
+                    until = min(start + share, latest)
+                    search.improve(found, until, hints, stored.get(problem, ()))
+                    hints += found.table.get(problem, ())[:1]
             except MemoryError as error:
                 found = Found(str(error) or "the host is out of memory")
             yield number, found
@@ -154,16 +161,21 @@ class _Search:
         self.seconds_to_decide = (len(methods) + 1) * (time.monotonic() - start)
         return Found()
 
-    def improve(self, found: Found, deadline: float, hints: Sequence[Traits]) -> None:
+    def improve(
+        self, found: Found, deadline: float, hints: Sequence[Traits], former: Sequence[Traits]
+    ) -> None:
         own, times = self.trying.own, self._times
         left = {each: each.traits for each in self.trying.candidates if each != own}
-        # How soon each is tried. At first: of each method, the one most like the planner's choice
-        # and the one most like the latest winner.
-        ranks = dict.fromkeys(left, math.inf)
+        # How soon each is tried. At first: the former winners, and of each method the one most like
+        # the planner's choice and the one most like the latest winner.
+        ranks, defending = dict.fromkeys(left, math.inf), set()
         for method in {traits.method for traits in left.values()}:
             same = [each for each in left if left[each].method == method]
             for like in (own.traits, *[hint for hint in hints if hint.method == method][-1:]):
-                ranks[min(same, key=lambda each: left[each].distance(like))] = -math.inf
+                ranks[min(same, key=lambda each: left[each].distance(like))] = _SOON
+            for like in (winner for winner in former if winner.method == method):
+                defending.add(min(same, key=lambda each: left[each].distance(like)))
+        ranks |= dict.fromkeys(defending, -math.inf)
         idle, batch_seconds, latest = 0, 0.0, [own]
         while left and idle < _PATIENCE and (start := time.monotonic()) + batch_seconds < deadline:
             for tried in latest:
@@ -180,6 +192,8 @@ class _Search:
                     latest.append(each)
             batch_seconds = (time.monotonic() - start) / 2
         self._decide(found)
+        if defending & left.keys():
+            found.table = {}
 
     def _decide(self, found: Found) -> None:
         """Time the best of each method once more, beside the planner's own: luck seldom repeats."""

@@ -1,7 +1,6 @@
 """`vknorm bench`: time the standard workloads, one shape or a model's norms, beside a copy."""
 
 import argparse
-import contextlib
 import json
 import os
 import re
@@ -23,7 +22,7 @@ from vknorm._bench.workloads import (
 )
 from vknorm._cli import models
 from vknorm._cli.flags import flag
-from vknorm._core.files import replacing
+from vknorm._core.files import report_file
 from vknorm._core.host import DTYPES
 
 _EXAMPLES = """examples:
@@ -102,7 +101,7 @@ def _workloads(args: argparse.Namespace) -> list[Workload]:
 def run(args: argparse.Namespace) -> int:
     workloads, rows = _workloads(args), []
     # The file is opened first, so that a bad path does not cost a whole run.
-    output = replacing(args.json) if args.json else contextlib.nullcontext()
+    output = report_file(args.json, args.model)
     with output as file, vknorm.Device(args.device, profile=args.profile) as device:
         jobs: list[tuple[str, Callable[[], Row]]] = [
             (workload.name, partial(measure, workload, device)) for workload in workloads

@@ -12,7 +12,7 @@ from typing import Any
 from vknorm import Device
 from vknorm._api.internal import compile_edited, engine_of, library
 from vknorm._cli import models
-from vknorm._core.files import replacing
+from vknorm._core.files import report_file
 from vknorm.testing import _report
 from vknorm.testing._runner import Outcome, profile_of, run_trial
 from vknorm.testing._selection import OWN_SHADERS, edited_shaders, select
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
             return 0
 
         # Opened first, so that a bad path does not cost a whole run.
-        file = stack.enter_context(replacing(args.json)) if args.json else None
+        file = stack.enter_context(report_file(args.json, args.model))
         info, profile = device.info, profile_of(device)
         held = f", held to the profile {profile}" if profile else ""
         if model:

@@ -19,7 +19,7 @@ from typing import Any
 
 import vknorm
 from vknorm._api.internal import decoded, mutation, read
-from vknorm._core.files import replacing
+from vknorm._core.files import report_file
 from vknorm.testing._faults import Fault, faults
 
 FORMAT, VERSION = "vknorm-mutate", 1
@@ -57,7 +57,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     text, chosen = _checked(args)
-    output = replacing(args.json) if args.json else contextlib.nullcontext()
+    output = report_file(args.json, args.shader)
     with output as file, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / mutation.ORIGINAL).write_text(text, "utf-8")

@@ -55,10 +55,10 @@ def run(args: argparse.Namespace) -> int:
         engine, workloads = engine_of(device), tunable_workloads(device, args.filter)
         profile = (args.profile or os.environ.get("VKNORM_PROFILE", "")).lower() or None
         save = functools.partial(tuning.save, path, engine.hardware, engine.first_target, profile)
-        save({})  # so that a bad path does not cost a whole run
+        stored = save({})  # first, so that a bad path does not cost a whole run
         print(f"{device.info.name} ({device.info.driver})\n{_HEADER}", flush=True)
         try:
-            for number, found in tune(device, workloads, deadline):
+            for number, found in tune(device, workloads, deadline, stored):
                 start = f"{number + 1}/{len(workloads)}".ljust(8)
                 start += f"{workloads[number].name:<24}{workloads[number].dtype:<10}"
                 wrong |= bool(found.faults)

@@ -70,6 +70,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 draft.unlink()
 
 
+def report_file(
+    path: Path | None, subject: Path | None
+) -> contextlib.AbstractContextManager[BinaryIO | None]:
+    """For `--json`, which may be absent, and must not replace what it reports on."""
+    if path and subject and path.is_file() and subject.exists() and path.samefile(subject):
+        raise ValueError(f"--json {path} would replace the input; give it another name")
+    return replacing(path) if path else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def creating_folder(path: Path) -> Iterator[Path]:
     """Make a draft folder that becomes `path`, with any parents that it lacks, in one step."""
