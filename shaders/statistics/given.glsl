@@ -6,7 +6,8 @@ layout(constant_id = 30) const bool TINY_EPS = false;
 #endif
 
 vec4 inverse_deviation(vec4 variance) {
-    if (!TINY_EPS) return inversesqrt(variance + p.eps);
+    float part = p.eps > 1e30 ? 0.5 : 1;  // so that the sum cannot overflow
+    if (!TINY_EPS) return part * inversesqrt(part * part * variance + part * part * p.eps);
     vec4 bare = inversesqrt(variance), ratio = p.eps * bare;
     return mix(bare * inversesqrt(1.0 + ratio * ratio), vec4(1.0 / p.eps), equal(variance, vec4(0)));
 }

@@ -39,6 +39,10 @@ def test_zeros_stay_zeros_under_any_eps(name, eps):
     assert not getattr(vknorm, name.split()[0])(np.zeros((2, 40, 24)), **CALLS[name](eps)).any()
 
 
+def test_a_given_variance_and_eps_may_sum_to_more_than_float32_holds():
+    checked("batch_norm", np.float32([[1e19, 1e19]]), 0, np.float32([3e38, 0]), eps=3e38)
+
+
 @table(eps=[1e-34, 1e-40, 1e-60])
 def test_a_given_variance_takes_a_tiny_eps_as_it_is(eps):
     var = np.float32([0, 1e-37, 1e-33, 1, 1e38])
