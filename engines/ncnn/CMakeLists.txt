@@ -12,14 +12,14 @@ if(VKNORM_TABLES)
     configure_file("${VKNORM_TABLES}" "${tables}" COPYONLY)
 else()
     find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-    execute_process(COMMAND "${Python3_EXECUTABLE}" -I -c "import vknorm._export.ncnn as m; print(m.__file__, end='')"
-        OUTPUT_VARIABLE generator RESULT_VARIABLE failed ERROR_QUIET)
+    execute_process(COMMAND "${Python3_EXECUTABLE}" -c "import vknorm._export.ncnn as m; print(m.__file__, end='')"
+        WORKING_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" OUTPUT_VARIABLE generator RESULT_VARIABLE failed ERROR_QUIET)
     if(failed)
         message(FATAL_ERROR "${Python3_EXECUTABLE} has no vknorm, which generates the shaders and plans. "
             "Install it there, or set Python3_EXECUTABLE or VKNORM_TABLES.")
     endif()
     add_custom_command(OUTPUT "${tables}" DEPENDS "${generator}" COMMENT "Planning vknorm's layers" VERBATIM
-        COMMAND "${Python3_EXECUTABLE}" -I -m vknorm._export.ncnn "${tables}")
+        COMMAND "${Python3_EXECUTABLE}" -m vknorm._export.ncnn "${tables}")
 endif()
 
 add_library(vknorm_ncnn STATIC src/layer.cpp src/runner.cpp src/spirv.cpp "${tables}")

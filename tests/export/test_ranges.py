@@ -56,6 +56,11 @@ CASES = {
         "local_response_norm --shape 1,C,3,3 --dim C=1:60 --size 5 --alpha 2",
         dict(size=5, alpha=2),
     ),
+    "under_16_bytes": (
+        "local_response_norm --shape 1,3,H,H --dim H=1:6 --size 5 --in-place",
+        dict(size=5),
+    ),
+    "groups": ("group_norm --shape 1,12,8 --dim G=1:4 --num-groups G", dict(num_groups="G")),
     "split": ("normalize --shape N,24 --dim N=1:400 --profile tiny", {}),
 }
 # As users would export them. The largest sizes are too slow for a software driver.

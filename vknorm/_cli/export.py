@@ -130,7 +130,9 @@ def run(args: argparse.Namespace) -> int:
     operation, given, symbols = OPERATIONS[args.operation], vars(args), dict(args.dim)
     options = {name: given[name] for name in operation.options}
     shapes = {name: given[name] for name in ("shape", *operation.reads[1:]) if given[name]}
-    named = {n for shape in shapes.values() for n in shape if isinstance(n, str)}
+    lengths = {n: options[n] for n in ("normalized_shape", "num_groups") if n in options}
+    listed = (v if isinstance(v, tuple) else (v,) for v in (shapes | lengths).values())
+    named = {n for values in listed for n in values if _is_name(n)}
     if len(symbols) < len(args.dim):
         raise ValueError("--dim must give each name once")
     for name in sorted(named ^ symbols.keys()):
@@ -139,7 +141,6 @@ def run(args: argparse.Namespace) -> int:
                 f"a shape has the length {name}; give its range, as in --dim {name}=1:64"
             )
         raise ValueError(f"--dim names {name}, which no shape has")
-    lengths = {n: options[n] for n in ("normalized_shape", "num_groups") if n in options}
 
     def arguments(sizes: Mapping[str, Any]) -> dict[str, Any]:
         def filled(value: Any) -> Any:

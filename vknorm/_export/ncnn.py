@@ -1,7 +1,7 @@
 """`python -m vknorm._export.ncnn FILE` writes the tables that engines/ncnn is built with."""
 
+import argparse
 import functools
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,5 +77,7 @@ def _for_ncnn(shader: Shader) -> Shader:
 
 
 if __name__ == "__main__":
-    with replacing(Path(sys.argv[1])) as file:
+    parser = argparse.ArgumentParser("python -m vknorm._export.ncnn", description=__doc__)
+    parser.add_argument("file", type=Path, metavar="FILE")
+    with replacing(parser.parse_args().file) as file:
         file.write(tables().encode())

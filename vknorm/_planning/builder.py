@@ -117,10 +117,12 @@ class Builder:
 
     def launch(self, work: Pass, end: int) -> None:
         """Add the dispatches that run units 0 to `end` - 1."""
+        if not end:
+            return
         work = replace(work, shader=self._with_short_stores(work))
         most = (self.target.max_workgroups - work.spare) * (work.workgroup // work.team)
         whole = replace(work, spans=lambda *_: {})
-        if end and end <= most and self._fits(whole, 0, end):
+        if end <= most and self._fits(whole, 0, end):
             return self._dispatch(whole, 0, end)
         symbolic = is_symbolic(end, *(view.size for view in work.operands.values()))
         for first, stop in (self._even_parts if symbolic else self._parts)(work, end, most):

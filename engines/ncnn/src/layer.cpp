@@ -197,6 +197,7 @@ void replace_in(ncnn::Net& net) {
 }  // namespace
 
 void use_in(ncnn::Net& net) {
+    if (!net.layers().empty()) NCNN_LOGE("vknorm::use_in must come before load_param; these layers stay ncnn's own");
     replace_in<Type::GroupNorm>(net);
     replace_in<Type::InstanceNorm>(net);
     replace_in<Type::LayerNorm>(net);
