@@ -5,7 +5,7 @@ import math
 
 from vknorm._shaders import spirv
 from vknorm._shaders.library import library
-from vknorm._shaders.specialization import freeze
+from vknorm._shaders.specialization import frozen
 
 # From the SPIR-V specification
 _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY, _STRUCT, _POINTER = 20, 21, 22, 23, 28, 30, 32
@@ -14,11 +14,15 @@ _WORKGROUP_STORAGE, _BUILT_IN, _WORKGROUP_SIZE = 4, 11, 25
 
 
 @functools.cache
+def _declarations(name):
+    return spirv.parse_declarations(library()[name].code)[0]
+
+
+@functools.cache
 def declared(name, words):
     """Return a pipeline's workgroup size, and its bytes of shared memory with std430's padding."""
     values, layouts, pointees, shared = {}, {}, {}, 0  # a layout is (size, alignment)
-    module = freeze(library()[name].code, dict(enumerate(words)))
-    for opcode, args in spirv.parse(module)[0]:
+    for opcode, args in frozen(_declarations(name), dict(enumerate(words))):
         if opcode == _DECORATE and list(args[1:]) == [_BUILT_IN, _WORKGROUP_SIZE]:
             size_id = args[0]
         elif opcode == _CONSTANT:

@@ -151,7 +151,9 @@ def imports(monkeypatch):
 
 
 @pytest.mark.parametrize(("driver", "lent"), [(quirks.INTEL_MESA, [1, 0, 0]), (0, [1, 0, 1])])
-def test_only_pages_that_can_be_written_are_lent(imports, tmp_path, driver, lent):
+def test_only_pages_that_can_be_written_are_lent(imports, tmp_path, monkeypatch, driver, lent):
+    still_swiftshader = quirks.Quirk("freeze_constants", (driver,), "or it compiles for seconds")
+    monkeypatch.setattr(quirks, "QUIRKS", (*quirks.QUIRKS, still_swiftshader))
     x = normal((4096, 64))
     x.tofile(tmp_path / "x")
     shared = np.frombuffer(mmap.mmap(-1, x.nbytes), np.float32)  # nothing tells how it is mapped
