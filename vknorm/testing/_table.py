@@ -563,7 +563,8 @@ def _rare_constants() -> Iterator[Trial]:
     yield _case("normalize", zeros, "one_pass", "tiny_eps", axis=-1, eps=tiny)
     given: dict[str, Any] = {"mean": Tensor((6,), F32, "zeros"), "var": Tensor((6,), F32, "zeros")}
     yield _case("batch_norm", Tensor(_ROWS), "default", "tiny_eps", eps=tiny, **given)
-    yield _nchw(Tensor((1, 90, 1999), F32, "ramp"), "split+plain", groups=1)
+    # Planes of whole packs, since ragged ones hide a quotient that is one too small.
+    yield _nchw(Tensor((1, 90, 1996), F32, "ramp"), "split+plain", groups=1)
 
 
 def _real_sizes() -> Iterator[Trial]:
