@@ -287,6 +287,7 @@ FAULTS = (
           "bvec4(plane < p.planes)", "bvec4(true)", "lrn_packed"),
     Fault("turn_takes_the_first_samples_statistics", "turn.comp",
           "n * p.groups + channel", "channel", "turned"),
+    Fault("turn_doubles_a_bare_scale", "turn.comp", "= splat(1);", "= splat(2);", "turned"),
     Fault("turn_tail", "turn.comp", "pixel >= p.pixels", "pixel > p.pixels", "turned"),
     Fault("exchange_takes_what_is_missing", "statistics/exchange.glsl",
           "atomicMin(missing, absent)", "atomicMin(missing, NONE)", "exchange_failing"),

@@ -522,6 +522,7 @@ def _turns() -> Iterator[Trial]:
     yield _nchw(x, "default+small", "turned", **more)
     given: dict[str, Any] = {"mean": Tensor((6,)), "var": Tensor((6,), F32, "variances")}
     yield _case("batch_norm", x, "default", "turned", out=out, **given)
+    yield _case("scale_shift", x, "default", "turned", out=out, scale=Tensor((6,)))
     yield _case("assign", x, "default", "turned", out=out)
 
 
