@@ -91,7 +91,6 @@ def table(rows: Sequence[Row]) -> None:
     def cell(row: Row, key: str, unit: float = 1) -> str:
         return f"{row[key] / unit:.1f}" if key in row else ""
 
-    rows = [row for row in rows if "vknorm" in row]
     print(
         *{
             f"{key}: {row[key]}"
@@ -110,6 +109,7 @@ def table(rows: Sequence[Row]) -> None:
             *(cell(r, key) for key in COLUMNS),
         ]
         for r in rows
+        if "vknorm" in r
     ]
     print("\nMicroseconds on the device\n")
     print(markdown(["workload", "dtype", "vknorm", "copies", *COLUMNS.values()], lines))
@@ -120,7 +120,7 @@ def table(rows: Sequence[Row]) -> None:
     print("\nMilliseconds from NumPy to NumPy\n")
     print(markdown(["workload", "dtype", "MiB", *TRIPS.values()], lines), end="\n\n")
 
-    pairs = [*((own, "copy") for own in ("vknorm", *LAPTOPS)), ("copy", "cuda_copy")]
+    pairs = [("vknorm", "copy"), ("copy", "cuda_copy"), *((own, f"{own}_copy") for own in LAPTOPS)]
     pairs += [(peer, "vknorm") for peer in ("compile", "eager", "webgpu", "ncnn")]
     for top, bottom in [*pairs, ("torch_trip", "vknorm_trip"), ("numpy", "vknorm_trip")]:
         large = [r for r in rows if bottom != "vknorm_trip" or r["bytes"] > 8 << 20]

@@ -41,7 +41,9 @@ def times(workload: Workload) -> Times:
         ENGINE.retarget(target)
         if fault := staged.fault():
             raise SystemExit(f"{workload.name}: {fault}")
-        taken[name] = timed(staged, staged.sets).microseconds
+        timing = timed(staged, staged.sets)
+        taken |= {name: timing.microseconds, f"{name}_copy": timing.copy_microseconds}
+    taken["device"] = f"{DEVICE.info.name} ({DEVICE.info.driver})"
     return taken
 
 
