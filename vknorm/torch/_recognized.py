@@ -4,6 +4,7 @@ That `forward` may branch on shapes, dtypes and attributes, so it is followed an
 call. Nothing that is learned is stored with the module.
 """
 
+import ctypes
 import inspect
 import warnings
 import weakref
@@ -20,6 +21,9 @@ from vknorm.torch._trials import Call, Outcome, attempt, fields, state
 
 _FORMAT = 1  # of a pickle
 _MOST_OUTCOMES = 256  # of one module
+# Earlier compilers take no module for a constant. Its id costs a graph for each module.
+_BY_ID = torch.__version__ < "2.13"
+_HINTS = "optimization_hint", "size_hint", "hint_int"  # one function, by its names in turn
 
 _classes: dict[type[nn.Module], type[Converted]] = {}
 _outcomes: weakref.WeakKeyDictionary[nn.Module, dict[Hashable, Outcome]]
@@ -61,12 +65,14 @@ class Recognized(Converted):
     ) -> tuple[Expression, str | None]:
         from torch.fx.experimental import symbolic_shapes as symbols  # a slow import
 
-        hint = getattr(symbols, "optimization_hint", int)
+        hint = next(getattr(symbols, name) for name in _HINTS if hasattr(symbols, name))
         sizes, strides = (
             tuple([int(n) if isinstance(n, Tensor) else hint(n) for n in numbers])  # jit.trace's
             for numbers in (x.shape, x.stride())
         )
-        recipe, obstacle, axes, paths = _constants(self, sizes, strides, context)
+        recipe, obstacle, axes, paths = _constants(
+            id(self) if _BY_ID else self, sizes, strides, context, torch.compiler.is_compiling()
+        )
         # The recipe holds these as plain numbers, so the compiler must not let them vary.
         for number in [x.shape[axis] for axis in axes] + [look_up(self, path) for path in paths]:
             if not isinstance(number, Tensor):
@@ -95,11 +101,17 @@ def _outcome(module: nn.Module, call: Call) -> Outcome:
 
 
 def _constants(
-    module: nn.Module, shape: tuple[int, ...], strides: tuple[int, ...], context: tuple[Any, ...]
+    module: Any,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    context: tuple[Any, ...],
+    compiling: bool,
 ) -> tuple[Any, ...]:
     """The recipe or the obstacle, and the axes and attributes whose values it depends on."""
+    if _BY_ID:  # its `forward` is running, so it is alive
+        module = ctypes.cast(module, ctypes.py_object).value
     recipe, _, obstacle, *_ = _outcome(module, Call(shape, strides, *context))
-    if obstacle and torch.compiler.is_compiling():  # a graph cannot warn
+    if obstacle and compiling:  # a graph cannot warn
         _warn(module, obstacle)
 
     def matters(axis: int) -> bool:
