@@ -73,6 +73,7 @@ provide_test_packages() {
     export LD_LIBRARY_PATH=$folder/lib/$triplet${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     export LD_LIBRARY_PATH=$libraries:$libraries/pulseaudio:$LD_LIBRARY_PATH
     export LIBRARY_PATH=$libraries${LIBRARY_PATH:+:$LIBRARY_PATH}
+    export CMAKE_PREFIX_PATH=$folder/usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
     export CPATH=$folder/usr/include${CPATH:+:$CPATH}
     export XDG_DATA_DIRS=${XDG_DATA_DIRS:-/usr/local/share:/usr/share}:$folder/usr/share
     if [[ -d $libraries/espeak-ng-data ]]; then export ESPEAK_DATA_PATH=$libraries; fi

@@ -84,3 +84,13 @@ def test_the_zeros_are_clean_when_they_are_handed_out_again(driver):
             # In any order, so that words never get the partials that they had before.
             which = turn * turn // 7 % 3
             assert_same_bits(vknorm.softmax(inputs[which]), expected[which])
+
+
+def test_its_memory_is_not_counted_among_the_arrays():
+    with vknorm.Device() as device, forcing(device, "exchange"):
+        x = vknorm.asarray(normal((7, 429)), device=device)
+        used = device.memory_stats()["used_bytes"]
+        vknorm.softmax(x, out=vknorm.empty(x.shape, device=device))
+        assert dispatches(device)[-1].shader.name.startswith("softmax_exchange")
+        device.synchronize()
+        assert device.memory_stats()["used_bytes"] == used

@@ -236,9 +236,10 @@ class Engine:
     def memory_stats(self) -> dict[str, int]:
         session, pool = self.session, self.session.pool
         staging = [] if pool is session.host_pool else [session.host_pool]
+        cached = pool.cached + min(session.zeros_bytes, pool.reserved)  # none, once it is closed
         return {
-            "used_bytes": pool.reserved - pool.cached,
-            "cached_bytes": pool.cached,
+            "used_bytes": pool.reserved - cached,
+            "cached_bytes": cached,
             "host_bytes": session.results.reserved + sum(p.reserved for p in staging),
             "allocations": sum(p.allocations for p in [pool, *staging]),
             "pipelines": len(session.pipelines),

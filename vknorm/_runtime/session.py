@@ -71,6 +71,7 @@ class Session:
         self.closed = self.lost = False
         self.uploads = self.downloads = 0
         self._zeros: object = None
+        self.zeros_bytes = 0
         # Closing empties them, to free their pipelines.
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.lock = threading.RLock()
@@ -102,7 +103,7 @@ class Session:
         if self._zeros is None:
             loan = self.pool.take(size)
             self.stream.queue.keep_zeros(loan.item.span, size)
-            self._zeros = loan
+            self._zeros, self.zeros_bytes = loan, loan.item.size
 
     def refuse(self) -> NoReturn:
         loader.check_not_forked()
