@@ -19,11 +19,10 @@ from vknorm._ops import probe
 from vknorm._ops.arithmetic import ARITHMETIC, IN_PLACE, bits_of
 from vknorm._ops.copy import ASSIGN
 from vknorm._ops.declaration import OPERATIONS, Operation
-from vknorm._planning.builder import QUAD
 from vknorm._planning.integers import round_up
 from vknorm._planning.limits import obstacles
 from vknorm._planning.plan import ALIGNMENT, MOST_ZEROS, ZEROS, Dispatch, Plan, Range
-from vknorm._planning.profiles import PROFILES, find_profile
+from vknorm._planning.profiles import PROFILES
 from vknorm._planning.target import FORCED_PLANS, Target, Tuning
 from vknorm._planning.winners import ProblemClass, Schedule, Traits, Winners
 from vknorm._runtime.session import live_objects

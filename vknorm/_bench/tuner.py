@@ -76,16 +76,16 @@ def tunable_workloads(device: vknorm.Device, text: str = "") -> list[Workload]:
         for dtype in ("float32", "float16")
     ]
     fixed = "batch_norm", "local_response_norm", "add", "multiply"  # they have one schedule
-    table = [w for w in standard_workloads() + further_workloads() + others if w.is_dense]
+    real = standard_workloads()
+    table = [w for w in real + further_workloads() + others if w.is_dense]
     table = [w for w in table if w.function not in fixed]
     chosen = [w for w in table if any(text.lower() in s for s in (w.name, w.op, w.function))]
     if not chosen:
         names = ", ".join(dict.fromkeys(w.name for w in table))
         raise ValueError(f"--filter {text} matches nothing that can be tuned; there are {names}")
     most = _LARGEST_ON_A_CPU if device.info.kind == "cpu" else _LARGEST
-    real = standard_workloads()
-    chosen.sort(key=lambda workload: (workload not in real, _shrunk(workload, most).nbytes))
-    return [_shrunk(workload, most) for workload in chosen]
+    shrunk = {workload: _shrunk(workload, most) for workload in chosen}
+    return [shrunk[w] for w in sorted(chosen, key=lambda w: (w not in real, shrunk[w].nbytes))]
 
 
 def _shrunk(workload: Workload, most: int) -> Workload:

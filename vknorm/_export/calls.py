@@ -7,7 +7,7 @@ from typing import Any
 from vknorm._core.symbols import Tracer, concrete
 from vknorm._core.view import MAX_ELEMENTS, View
 from vknorm._execution.binding import Call, prepare
-from vknorm._export.bundle import Bundle, Tensor, Variant, variant_of
+from vknorm._export.bundle import WORD, Bundle, Tensor, Variant, variant_of
 from vknorm._export.covering import Sizes, cells_of, cover
 from vknorm._ops.declaration import Operation
 from vknorm._planning.builder import QUAD
@@ -46,7 +46,7 @@ def bundle_of(
 
 
 def _fixed(word: int) -> int:
-    return word.__index__() % (1 << 32)
+    return word.__index__() % WORD
 
 
 def prepared(operation: Operation, given: Mapping[str, Any], target: Target) -> Call:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from vknorm._core.symbols import formula_of
@@ -32,9 +34,7 @@ def requirements(bundle: Bundle, version: int) -> dict[str, Any]:
 
     needs = {
         "vulkan_version": [1, minor],
-        "subgroup_operations": sum(
-            1 << i for i, n in enumerate(SUBGROUP_FEATURES) if n in features
-        ),
+        "subgroup_operations": reduce(or_, (shader.subgroup_operations for shader in shaders), 0),
         "workgroup_size": most(math.prod(step.workgroup) for step in steps),
         "workgroup_count": most((step.grid[0] for step in steps), target.max_workgroups),
         "shared_memory_size": target.max_shared_bytes,

@@ -76,9 +76,11 @@ def state(value: Any, depth: int = 4, *, exact: bool = False) -> Hashable:
 
 def fields(value: Any) -> dict[str, Any] | None:
     """Those of a plain object, such as a configuration."""
+    if callable(value) or inspect.ismodule(value):
+        return None
     slotted = (cls for cls in type(value).__mro__ if "__slots__" in vars(cls))
     slots = [n for cls in slotted for n, it in vars(cls).items() if inspect.ismemberdescriptor(it)]
-    if callable(value) or inspect.ismodule(value) or not (slots or hasattr(value, "__dict__")):
+    if not (slots or hasattr(value, "__dict__")):
         return None
     return {
         **{n: getattr(value, n) for n in slots if hasattr(value, n)},
@@ -192,16 +194,17 @@ def _detached(value: Any, depth: int = 4) -> Any:
     """A copy of containers and plain objects, which a trial may change. Tensors are shared."""
     if not depth or isinstance(value, (Tensor, *_PLAIN)):
         return value
-    named = None if isinstance(value, _CONTAINERS) else fields(value)
+    named = {} if isinstance(value, _CONTAINERS) else fields(value)
+    if named is None:
+        return value
     try:
-        made: Any = (
-            copy.copy(value) if named is not None or isinstance(value, _CONTAINERS) else value
-        )
-        if made is not value and isinstance(value, dict | list):
+        if (made := copy.copy(value)) is value:
+            return value
+        if isinstance(value, dict | list):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if (own := _detached(item, depth - 1)) is not item:
                     made[key] = own
-        for name, item in named.items() if named and made is not value else ():
+        for name, item in named.items():
             object.__setattr__(made, name, _detached(item, depth - 1))
     except Exception:  # its own class refuses, as a file's or a frozen mapping's does
         return value
