@@ -27,6 +27,7 @@ const uint ONE_CHANNEL = 0;
 const uint TWO_CHANNELS = 1;
 const uint ALIGNED_CHANNELS = 2;
 const uint ANY_CHANNELS = 3;
+const uint UNALIGNED_CHANNELS = 4;
 
 // How a pack of a broadcast operand is loaded
 const uint WHOLE_PACK = 0;

@@ -12,6 +12,7 @@ layout(push_constant) uniform Push {
 layout(constant_id = 32) const bool MEASURE = false;
 layout(constant_id = 33) const bool MERGE = false;
 
+const bool ONE_ROUND = false;
 #include "columns/traversal.glsl"
 #include "columns/input.glsl"
 #include "statistics/stat.glsl"

@@ -7,7 +7,7 @@
 
 layout(push_constant) uniform Push { COLUMN_PUSH INPUT_PUSH AFFINE_PUSH uint sum_at, gate_at, zeros_at, lag; } p;
 
-const bool MEASURE = true;
+const bool MEASURE = true, ONE_ROUND = true;
 #include "columns/traversal.glsl"
 #include "columns/input.glsl"
 #include "statistics/stat.glsl"
@@ -47,9 +47,9 @@ void main() {
     uint unit = TILE - p.lag;
     Tile t = tile_at(unit);
     find_runs(t);
+    Stat mine = exchanged(TILE, unit - t.slab, is_live(unit) ? p.slabs : 0);
     Scaling scaling = my_affine(t);
-    float origin = CENTRED ? load_input(t.batch * p.height * p.width + t.column + my_cell(t) * p.cell_width, 1)[0].x : 0;
-    Stat stat = team_merge(exchanged(TILE, unit - t.slab, is_live(unit) ? p.slabs : 0), origin);
+    Stat stat = team_merge(mine, leading[TEAM_NUMBER], true, p.height * p.cell_width);
     if (MEMBER == 0) cells[TEAM_NUMBER] = mean_and_scale(stat, p.eps);
     if ((p.lag != 0 || fell_back) && t.index < t.end) hold(t, t.index, my_pre_bias(t));
     barrier();

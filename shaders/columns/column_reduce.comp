@@ -6,7 +6,7 @@
 
 layout(push_constant) uniform Push { COLUMN_PUSH INPUT_PUSH PUBLISH_PUSH } p;
 
-const bool MEASURE = true;
+const bool MEASURE = true, ONE_ROUND = false;
 #include "columns/traversal.glsl"
 #include "columns/input.glsl"
 #include "statistics/stat.glsl"

@@ -1,6 +1,7 @@
 // The statistics of each invocation's runs, posted where a team can merge them.
+// Needs ONE_ROUND: whether a slab has at most PACKS sweeps.
 
-#include "statistics/welford.glsl"
+#include "statistics/lanes.glsl"
 
 Stat measured[RUNS];
 
@@ -8,9 +9,11 @@ void measure_runs(Tile t, Pack pre_bias) {
     Lanes lanes = no_lanes(splat(0));
     for (uint index = t.index; index < t.end; index += PACKS * t.step) {
         hold(t, index, pre_bias);
+        uint count = uint(lanes.count);
         if (index == t.index) lanes = no_lanes(held[0]);
+        else if (count == max(PACKS, FIRST_SETTLING) || count % SETTLING_COUNT == 0) settle(lanes);
         [[unroll]] for (uint k = 0; k < PACKS; k++) take(lanes, held[k], float(index + k * t.step < t.end));
-        if (uint(lanes.count) % SETTLING_COUNT == 0) settle(lanes);
+        if (ONE_ROUND) break;
     }
     [[unroll]] for (uint r = 0; r < RUNS; r++) measured[r] = run_of(lanes, r * RUN);
 }

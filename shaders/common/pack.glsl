@@ -82,8 +82,10 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
 // For an input that is not `readonly`: in place, an output is the same memory.
 #define MAY_ALIAS
 
+const uint LAST_WORD = (WIDTH - 1) / 2;  // of a pack of 16-bit elements
+
 // Declares `Pack load_<name>(index, width)`. The index must be a multiple of the width.
-// A single element fills the whole pack.
+// A single element fills the whole pack. `unaligned_<name>(index)` loads a whole pack from any index.
 #define INPUT(name, slot, type, access) LOADING(load_##name, name, slot, type, access)
 #define LOADING(function, name, slot, type, access) \
     layout(binding = slot) access buffer name##1 { uint name##_words[]; }; \
@@ -100,6 +102,19 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
         uvec4 raw = width == 2 ? uvec4(name##_words[i >> 1]) \
                   : width == 4 ? name##_pairs[i >> 2].xyxy : words(name##_quads[i >> 3]); \
         return widen(raw, type); \
+    } \
+    Pack unaligned_##name(uint index) { \
+        uint i = index + p.name##_at; \
+        if (type == FLOAT32) { \
+            Pack v = splat(0); \
+            [[unroll]] for (uint j = 0; j < WIDTH; j++) LANE(v, j) = uintBitsToFloat(name##_words[i + j]); \
+            return v; \
+        } \
+        uvec4 raw = uvec4(0), next; \
+        [[unroll]] for (uint j = 0; j <= LAST_WORD; j++) raw[j] = name##_words[(i >> 1) + j]; \
+        next = raw.yzww; \
+        next[LAST_WORD] = name##_words[(i + WIDTH - 1) >> 1]; \
+        return widen((i & 1) == 0 ? raw : raw >> 16 | next << 16, type); \
     }
 
 // The other half of a lone 16-bit element's word may be another invocation's, or lie outside the

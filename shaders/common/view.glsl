@@ -34,13 +34,16 @@ Pack moved_down(Pack v, uint by, vec4 next) {
     return by == 1 ? Pack(v[0].yzw, v[1], next.x) : Pack(v[0].zw, v[1], next.xy);
 }
 
+// Declares `load_<name>`, and `unconverted_<name>` for an aligned pack of eight 16-bit elements.
 // The first test is of constants alone, so that SwiftShader drops the rest before it inlines.
 #define VIEW_INPUT(name, slot, type, access, id) \
     LOADING(fetch_##name, name, slot, type, access) \
     VIEW(name, id) \
+    uvec4 unconverted_##name(uint index) { return words(name##_quads[(name##_place(index) + p.name##_at) >> 3]); } \
     Pack load_##name(uint index, uint width) { \
         if (name##_GRAIN == 8) return fetch_##name(name##_place(index), width); \
         if (width <= name##_GRAIN) return fetch_##name(name##_place(index), width); \
+        if (name##_GRAIN == 1 && name##_PERIOD % WIDTH == 0) return unaligned_##name(name##_place(index)); \
         Pack v = splat(0); \
         uvec3 route = name##_route(index); \
         [[unroll]] for (uint i = 0; i < 8; i += name##_GRAIN) \

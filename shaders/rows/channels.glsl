@@ -5,6 +5,7 @@ layout(constant_id = 9) const bool PER_SAMPLE = false;
 layout(constant_id = 19) const bool GROUPED = false;
 layout(constant_id = 20) const uint CHANNELS = ONE_CHANNEL;
 layout(constant_id = 21) const bool ROW_IS_ONE_CHANNEL = false;
+layout(constant_id = 83) const bool SEGMENT_IS_ONE_CHANNEL = false;
 // Packed channels: a plane has PACK of them in turn, whose values are loaded PIECE at a time.
 layout(constant_id = 80) const uint PACK = 1;
 layout(constant_id = 81) const uint PIECE = 1;
@@ -30,7 +31,8 @@ uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.pla
 // Declares `Pack <name>_for(segment, index, width)`: the per-channel values of those elements.
 #define PER_CHANNEL(name) \
     Pack name##_for(Segment s, uint index, uint width) { \
-        uint first = s.sample_index * p.name##_pitch + s.channel, position = index - s.start; \
+        uint first = s.sample_index * p.name##_pitch + s.channel; \
+        uint position = (SEGMENT_IS_ONE_CHANNEL ? s.body : index) - s.start; \
         if (ROW_IS_ONE_CHANNEL) return load_##name(first, 1); \
         if (PACK > 1) { \
             Pack values = splat(0); \
@@ -40,6 +42,7 @@ uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.pla
             return values; \
         } \
         if (CHANNELS == ALIGNED_CHANNELS) return load_##name(first + wrapped(position), width); \
+        if (CHANNELS == UNALIGNED_CHANNELS && width > 1) return unaligned_##name(first + position); \
         uint plane = plane_of(position); \
         Pack values = load_##name(first + wrapped(plane), 1); \
         if (CHANNELS == TWO_CHANNELS && width > 1) { \

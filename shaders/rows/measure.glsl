@@ -1,51 +1,48 @@
-// A team's statistics of its segment, of any length.
+// A team's statistics of its segment, of any length. Needs ONE_ROUND: whether no member has more than
+// PACKS packs.
 
 #ifdef SERIAL
 #define RUN WIDTH
-#include "statistics/welford.glsl"
+#include "statistics/lanes.glsl"
 
 // Software drivers optimize little, so these are plain loops.
 Stat measure_packs(Segment s) {
     Lanes lanes = no_lanes(s.packs > 0 ? load_sum(s, s.body, WIDTH) : splat(0));
     for (uint index = s.body, end = s.body + s.packs * WIDTH; index < end; settle(lanes)) {
-        for (uint until = min(index + SETTLING_COUNT * WIDTH, end); index < until; index += WIDTH)
+        uint run = clamp(uint(lanes.count), FIRST_SETTLING, SETTLING_COUNT);
+        for (uint until = min(index + run * WIDTH, end); index < until; index += WIDTH)
             take(lanes, load_sum(s, index, WIDTH), 1);
     }
     return run_of(lanes, 0);
 }
 #else
-// Each member takes PACKS packs at a time: their mean about one of their own values, then their
-// deviations, then a merge.
+// A member's packs from `first` on, in one pass: as sums about the mean of the first pack. That is
+// one in PACKS of the values, so the squares about it are at most PACKS times those about the mean.
+Stat measure_round(Segment s, uint first) {
+    Pack held[PACKS];
+    [[unroll]] for (uint k = 0; k < PACKS; k++) held[k] = load_sum(s, pack_index(s, first + k * TEAM), WIDTH);
+
+    float origin = CENTRED ? total(held[0]) / WIDTH : 0;
+    vec2 sums = vec2(0);
+    [[unroll]] for (uint k = 0; k < PACKS; k++) {
+        Pack d = CENTRED ? centred(held[k], splat(origin)) : held[k];
+        bool counts = k == 0 || has_pack(s, first + k * TEAM);
+        sums += vec2(CENTRED ? only_if(counts, total(d)) : 0, only_if(counts, total_deviation(d)));
+    }
+    float count = (FULL_SEGMENTS ? PACKS : min(PACKS, (s.packs - first + TEAM - 1) / TEAM)) * WIDTH;
+    sums /= count;
+    return Stat(count, origin, sums.x, sums.y - sums.x * sums.x);
+}
+
 Stat measure_packs(Segment s) {
     Stat mine = NOTHING;
-    for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) {
-        Pack held[PACKS];
-        [[unroll]] for (uint k = 0; k < PACKS; k++)
-            held[k] = load_sum(s, pack_index(s, first + k * TEAM), WIDTH);
-
-        Stat block = NOTHING;
-        block.count = min(PACKS, (s.packs - first + TEAM - 1) / TEAM) * WIDTH;
-        if (CENTRED) {
-            block.high = held[0][0].x;
-            [[unroll]] for (uint k = 0; k < PACKS; k++) {
-                held[k] = centred(held[k], splat(block.high));
-                block.low += only_if(first + k * TEAM < s.packs, total(held[k]));
-            }
-            block.low /= block.count;
-        }
-        [[unroll]] for (uint k = 0; k < PACKS; k++) {
-            Pack d = held[k] - splat(block.low);
-            block.spread += only_if(first + k * TEAM < s.packs, total(deviation(d)));
-        }
-        block.spread /= block.count;
-        mine = merged(mine, settled(block));
-    }
+    if (ONE_ROUND) return MEMBER < s.packs ? measure_round(s, MEMBER) : mine;
+    for (uint first = MEMBER; first < s.packs; first += PACKS * TEAM) mine = merged(mine, measure_round(s, first));
     return mine;
 }
 #endif
 
 Stat measure(Segment s) {
-    float origin = CENTRED ? load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x : 0;
     Stat mine = measure_packs(s);
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
@@ -53,5 +50,7 @@ Stat measure(Segment s) {
             mine = merged(mine, CENTRED ? Stat(1, value[0].x, 0, 0) : Stat(1, 0, 0, deviation(value)[0].x));
         }
     }
-    return team_merge(mine, origin);
+    // Loaded any sooner, it would delay all the rest. One round is short enough to do without it.
+    float origin = CENTRED && !ONE_ROUND ? load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x : 0;
+    return team_merge(mine, origin, true, s.packs * WIDTH + s.edges);
 }

@@ -5,9 +5,13 @@
 // then writes the one p.lag before that, which it reads again from the cache.
 #include "common/start.glsl"
 
-layout(push_constant) uniform Push { ROW_PUSH CHANNEL_PUSH INPUT_PUSH AFFINE_PUSH uint sum_at, gate_at, zeros_at, lag; } p;
+layout(push_constant) uniform Push {
+    ROW_PUSH CHANNEL_PUSH INPUT_PUSH AFFINE_PUSH
+    uint sum_at, gate_at, zeros_at, lag, segments_multiplier, segments_shift;
+} p;
 
-const bool MEASURE = false;
+const bool MEASURE = false, ONE_ROUND = true;
+#define row_of(unit) divide(unit, p.segments_multiplier, p.segments_shift)
 #include "rows/traversal.glsl"
 #include "rows/channels.glsl"
 #include "rows/input.glsl"
@@ -33,9 +37,8 @@ Stat partial_of(vec3 values, uint number) {
 #include "statistics/exchange.glsl"
 
 vec2 scaling_for(Segment s) {
-    float origin = CENTRED ? load_sum(s, s.start, 1)[0].x : 0;
     Stat mine = exchanged(UNIT, s.row * p.segments, s.live ? p.segments : 0);
-    return mean_and_scale(team_merge(mine, origin), p.eps);
+    return mean_and_scale(team_merge(mine, leading[0], true, p.row_length), p.eps);
 }
 
 #include "rows/epilogue.glsl"

@@ -6,6 +6,7 @@
 
 layout(push_constant) uniform Push { ROW_PUSH CHANNEL_PUSH INPUT_PUSH PUBLISH_PUSH uint parts, group_rows; } p;
 
+const bool ONE_ROUND = false;
 #include "rows/traversal.glsl"
 #include "rows/channels.glsl"
 #include "rows/input.glsl"

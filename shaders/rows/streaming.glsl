@@ -5,6 +5,8 @@
 layout(constant_id = 25) const bool EARLY_AFFINE = false;
 // Leaves the registers to `scaling_for` until it is done.
 layout(constant_id = 23) const bool LATE_LOAD = false;
+// Holds 16-bit x as it was loaded, since a conversion would wait for the load. Takes no residual.
+layout(constant_id = 85) const bool UNCONVERTED = false;
 
 #ifdef SERIAL
 // Loads are slow on a software driver, so each channel's values are loaded once.
@@ -19,22 +21,25 @@ vec2 apply_packs(Segment s) {
 }
 #else
 Pack held[PACKS];
+uvec4 unconverted[PACKS];
 Affine affine[PACKS];
 
 void load_round(Segment s, uint first, uint step) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint index = pack_index(s, first + k * step);
-        held[k] = load_sum(s, index, WIDTH);
+        if (UNCONVERTED) unconverted[k] = unconverted_x(index);
+        else held[k] = load_sum(s, index, WIDTH);
         if (EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
     }
 }
 
 void store_round(Segment s, uint first, uint step, vec2 by) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        uint pack = first + k * step;
-        if (pack < s.packs) {
-            if (!EARLY_AFFINE) affine[k] = affine_for(s, s.body + pack * WIDTH, WIDTH);
-            standardize(s.body + pack * WIDTH, held[k], by, affine[k], WIDTH);
+        uint pack = first + k * step, index = s.body + pack * WIDTH;
+        if (s.live && has_pack(s, pack)) {
+            if (UNCONVERTED) held[k] = value_of(s, widen(unconverted[k], X_TYPE), index, WIDTH);
+            if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
+            standardize(index, held[k], by, affine[k], WIDTH);
         }
     }
 }

@@ -8,6 +8,13 @@ layout(constant_id = 17) const bool RAGGED = false;
 layout(constant_id = 18) const bool SEGMENTED = false;
 // Starts at the end, which the pass before left in the cache.
 layout(constant_id = 22) const bool BACKWARDS = false;
+// Each member of a team that is not idle has PACKS packs to load, so none needs a mask.
+layout(constant_id = 82) const bool FULL_SEGMENTS = false;
+
+// A shader that has a quicker way defines this first.
+#ifndef row_of
+#define row_of(unit) ((unit) / p.segments)
+#endif
 
 // The head and the tail have fewer than WIDTH elements each.
 const uint EDGES = RAGGED ? (2 * WIDTH - 3 + TEAM) / TEAM : 0;
@@ -43,7 +50,7 @@ Segment segment_at(uint unit) {
     s.live = unit - p.first < p.end - p.first;
     if (!s.live) unit = p.end - 1;
     if (BACKWARDS) unit = p.first + (p.end - 1 - unit);
-    s.row = SEGMENTED ? unit / p.segments : unit;
+    s.row = SEGMENTED ? row_of(unit) : unit;
     s.start = s.row * p.row_length;
     uint number = SEGMENTED ? unit - s.row * p.segments : 0;
     return cut(s, number, p.segment_packs, !SEGMENTED || number == p.segments - 1);
@@ -53,6 +60,8 @@ Segment my_segment() { return segment_at(UNIT); }
 
 // Past the end this is the last pack again. A load under a condition would wait for the one
 // before it; these are all in flight together. The segment must have a pack.
-uint pack_index(Segment s, uint pack) { return s.body + min(pack, s.packs - 1) * WIDTH; }
+uint pack_index(Segment s, uint pack) { return s.body + (FULL_SEGMENTS ? pack : min(pack, s.packs - 1)) * WIDTH; }
+
+bool has_pack(Segment s, uint pack) { return FULL_SEGMENTS || pack < s.packs; }
 
 uint edge_index(Segment s, uint edge) { return edge < s.head ? s.start + edge : s.tail + edge - s.head; }

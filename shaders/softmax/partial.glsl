@@ -49,7 +49,7 @@ vec3 team_merge(vec3 mine) {
 #ifdef SERIAL
     return mine;
 #else
-    float top = team_sum(mine.xx, 0).x;
+    float top = team_sum(mine.x, 0);
     return vec3(top, team_sum(sum_under(mine, top), 1));
 #endif
 }

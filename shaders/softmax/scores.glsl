@@ -23,10 +23,12 @@ vec4 score(vec4 x, vec4 mask) {
     return MASK_TYPE == ABSENT ? scaled : MASK_TYPE == BOOL ? mix(scaled, vec4(-INFINITY), equal(mask, vec4(0))) : added;
 }
 
-Pack load_scores(uint index, uint width) {
-    Pack x = load_x(index, width), mask = MASK_TYPE == ABSENT ? x : broadcast_mask(index, width);
+Pack scores_of(Pack x, uint index, uint width) {
+    Pack mask = MASK_TYPE == ABSENT ? x : broadcast_mask(index, width);
     return Pack(score(x[0], mask[0]), score(x[1], mask[1]));
 }
+
+#define load_scores(index, width) scores_of(load_x(index, width), index, width)
 
 float largest(Pack a) {
     if (WIDTH == 8) a[0] = max(a[0], a[1]);
@@ -36,6 +38,7 @@ float largest(Pack a) {
 
 // For the traversals of rows, whose epilogue has nothing to load here.
 #define load_sum(segment, index, width) load_scores(index, width)
+#define value_of(segment, x, index, width) scores_of(x, index, width)
 #define Affine bool
 #define affine_for(segment, index, width) false
 #define steady_until(segment, index, end) (end)

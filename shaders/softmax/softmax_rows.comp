@@ -29,7 +29,7 @@ void main() {
         if (MEMBER + k * TEAM >= s.edges) edge[k] = -INFINITY;
         top = max(top, edge[k]);
     }
-    top = team_sum(vec2(top), 0).x;
+    top = team_sum(top, 0);
 
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         Pack d = centred(held[k], splat(top)), e = exponential(d);

@@ -8,12 +8,14 @@
 
 layout(constant_id = 38) const uint PATIENCE = 2000;  // looks, in all
 layout(constant_id = 39) const bool WITHHELD = false;  // makes every wait fail, for tests
+layout(constant_id = 84) const bool ONE_EACH = false;  // no member has several partials to look for
 layout(binding = ZEROS_SLOT) coherent buffer zeros1 { uint zeros_words[]; };
 
-const uint AHEAD = 2;  // partials that a member looks for at once
+const uint AHEAD = ONE_EACH ? 1 : 2;  // partials that a member looks for at once
 const uint NONE = ~0u;
 #define RELAXED gl_ScopeDevice, 0, 0
 shared uint missing;
+shared float leading[WORKGROUP / TEAM];  // the first value of each team's first partial
 bool fell_back = false;
 
 uint word_of(uint unit, uint k) {
@@ -55,11 +57,14 @@ Partial exchanged(uint own, uint first, uint count) {
                 }
                 if (absent == NONE || patience == 0) break;
             }
+            if (start == 0) leading[TEAM_NUMBER] = uintBitsToFloat(~words[0].x);
             if (absent != NONE) atomicMin(missing, absent);
             [[unroll]] for (uint k = 0; k < AHEAD; k++) {
                 uint number = start + k * TEAM;
-                if (number < count) mine = merged(mine, partial_of(uintBitsToFloat(~words[k]), number));
+                Partial part = partial_of(uintBitsToFloat(~words[k]), number);
+                if (number < count) mine = ONE_EACH ? part : merged(mine, part);
             }
+            if (ONE_EACH) break;
         }
         barrier();
         unit = missing;

@@ -11,6 +11,13 @@ const Stat NOTHING = Stat(0, 0, 0, 0);
 
 Pack deviation(Pack d) { return NORM == L1 ? Pack(abs(d[0]), abs(d[1])) : times(d, d); }
 
+// As a chain, each term is one instruction.
+float total_deviation(Pack d) {
+    float sum = 0;
+    [[unroll]] for (uint i = 0; i < WIDTH; i++) sum += NORM == L1 ? abs(LANE(d, i)) : LANE(d, i) * LANE(d, i);
+    return sum;
+}
+
 // Moves what fits from low to high. A driver that reassociates leaves low 0, which is still valid.
 Stat settled(Stat s) {
     precise float high = s.high + s.low;

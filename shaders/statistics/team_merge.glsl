@@ -1,15 +1,18 @@
 // Merges the members' statistics in a fixed order. Uses both rounds of team_sum.
 // `origin` is near the data and the same for all members; it keeps a constant group exact.
-Stat team_merge(Stat mine, float origin) {
+// If the caller has `counted` the elements, the first round is half the work.
+Stat team_merge(Stat mine, float origin, bool counted, float count) {
 #ifdef SERIAL
     return mine;
 #else
-    vec2 first = team_sum(mine.count * vec2(1, CENTRED ? offset_from(mine, origin) : 0), 0);
-    float share = 1.0 / max(first.x, 1);
-    float estimate = CENTRED ? origin + first.y * share : 0;
+    vec2 first = vec2(CENTRED ? mine.count * offset_from(mine, origin) : 0, counted ? 0 : mine.count);
+    if (CENTRED || !counted) first = team_sum(first, 0, !counted);
+    if (!counted) count = first.y;
+    float share = 1.0 / max(count, 1);
+    float estimate = CENTRED ? origin + first.x * share : 0;
     float apart = mine.count == 0 ? 0 : offset_from(mine, estimate);
-    vec2 second = team_sum(mine.count * share * vec2(apart, mine.spread + apart * apart), 1);
-    return corrected(first.x, estimate, second.x, second.y);
+    vec2 second = team_sum(mine.count * share * vec2(mine.spread + apart * apart, apart), 1, CENTRED);
+    return corrected(count, estimate, CENTRED ? second.y : 0, second.x);
 #endif
 }
 
@@ -20,6 +23,6 @@ Stat merge_parts(uint first, uint count) {
     Stat mine = PARTS(first + min(MEMBER, count - 1));
     if (MEMBER >= count) mine = NOTHING;
     for (uint i = MEMBER + TEAM; i < count; i += TEAM) mine = merged(mine, PARTS(first + i));
-    return team_merge(mine, origin);
+    return team_merge(mine, origin, false, 0);
 }
 #endif

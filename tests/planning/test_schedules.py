@@ -26,8 +26,9 @@ def spy(monkeypatch, family, pick):
 @table(
     plan=[None, "gpu"],
     case=[(rows, (3, 6, 11, 53), 1), (rows, (2, 4, 64, 64), 1), (columns, (2, 37, 23, 24), -1)],
+    dtype=["float32", "float16"],
 )
-def test_any_candidate_is_right(monkeypatch, plan, case):
+def test_any_candidate_is_right(monkeypatch, plan, case, dtype):
     (family, shape, axis), generator, seen = case, random.Random(0), []
 
     def pick(candidates, _):
@@ -35,8 +36,8 @@ def test_any_candidate_is_right(monkeypatch, plan, case):
         return seen[-1]
 
     spy(monkeypatch, family, pick)
-    x = normal(shape, mean=3)
-    for _ in range(200 if EXHAUSTIVE else 8):
+    x = normal(shape, mean=3).astype(dtype)
+    for _ in range(200 if EXHAUSTIVE else 6):
         with on(plan):
             checked("group_norm", x, 2, **affine(shape[axis]), channel_axis=axis)
     assert len(set(seen)) > 1 or (plan, shape[-1]) == (None, 64)  # too long for one invocation

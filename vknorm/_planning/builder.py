@@ -165,7 +165,8 @@ class Builder:
     def _with_short_stores(self, work: Pass) -> Shader:
         """The variant for 16-bit results that do not come in whole words, if there is one."""
         y, name = work.operands.get("y"), f"{work.shader.name}.short"
-        single = y and y.itemsize == 2 and 1 in (grain_of(y), work.constants.get("y_GRAIN"))
+        odd = work.constants.get("RAGGED") or work.constants.get("y_GRAIN") == 1
+        single = y and y.itemsize == 2 and (odd or grain_of(y) == 1)
         allowed = "storageBuffer16BitAccess" in (self.target.features or ())
         return (
             self.shaders[name] if single and allowed and name in self.shaders.names else work.shader

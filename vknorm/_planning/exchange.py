@@ -12,7 +12,7 @@ from vknorm._planning.target import Target
 _MIB = 1 << 20
 # How far the writing runs behind the measuring, beyond one group. With 0 a workgroup writes what it
 # measured, and so waits for later ones too, which must all be running.
-LAGS = 0, _MIB, 2 * _MIB, 4 * _MIB, 8 * _MIB
+LAGS = 0, _MIB, 2 * _MIB, 4 * _MIB, 6 * _MIB
 MOST_HELD_PARTS = 128
 _MOST_MEMBER_PARTS = 8
 WORDS = 3  # of a partial
@@ -39,6 +39,7 @@ def exchanging(
         return {**work.spans(first, end), "zeros": (0, (end - first) * teams * WORDS)}
 
     flags = {"PATIENCE": 8, "WITHHELD": True} if target.tuning.withheld else {}
+    flags["ONE_EACH"] = parts <= work.workgroup // teams
     return replace(
         work,
         constants={**work.constants, **flags},

@@ -4,8 +4,22 @@ Those of a discrete GPU were fitted to an H100. The others are cautious guesses.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _KIB, _MIB = 1 << 10, 1 << 20
+
+
+class Cut(NamedTuple):
+    """An exchange for rows up to `longest`. That and the lag are in MiB."""
+
+    longest: float
+    team: int
+    packs: int
+    lag: int
+    early_affine: bool = True
+
+
+_HELD = Cut(6, 128, 4, 0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class Rules:
     usual_packs: int = 8
     # A team has members for a head and a tail, and reads a long enough run at once: it shrinks to
     # this size only while each member has that many packs, or fewer in a ragged row.
+    # A 16-bit norm has less time for sums: there the size halves, and members take a pack more.
     smallest_team: int = 4
     run_team: int = 32
     member_packs: int = 3
@@ -59,9 +74,10 @@ class Rules:
 
     # Each column has its own coefficients in registers; eight cost more than they save.
     column_pack: int = 4
-    # Rows that an invocation loads at once, and of large float32 tensors.
-    column_packs: int = 4
-    deep_column_packs: int = 4
+    # Rows that an invocation loads at once: the most of these that a slab's sweeps nearly fill.
+    split_packs: tuple[int, ...] = (4,)
+    reread_packs: tuple[int, ...] = (4,)
+    idle_sweeps: float = 0.5
     narrowest_cell: int = 32  # wide groups with only narrower cells are left to the row passes
     serial_height: int = 32  # up to which single columns need no cooperation even on a GPU
     serial_row: int = 256  # from this width, a software driver takes each row of a group in a run
@@ -81,16 +97,36 @@ class Rules:
     reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (4, 8))
     member_parts: int = 4  # partials that a member merges before it applies them
 
-    # An exchange's (team, packs, lag): when it holds a tensor up to that size; and else the first
-    # that gives a group few enough parts, since every workgroup merges them all.
-    held_bytes: int = 6 * _MIB
-    held_cut: tuple[int, int, int] = (128, 4, 0)
-    lagged_cuts: tuple[tuple[int, int, int], ...] = ((128, 8, 4 * _MIB), (256, 8, 2 * _MIB))
-    wide_lagged_cuts: tuple[tuple[int, int, int], ...] = ((256, 4, 4 * _MIB), (256, 8, 2 * _MIB))
-    exchange_parts: int = 400
+    # An exchange also beats a whole row to a team: from this length if cores outnumber the rows,
+    # and beyond that one if the row is float32 and its packs do not keep to their channels.
+    exchange_length: int = 32768
+    uneven_exchange_length: int = 16384
+    # It holds a tensor that is no longer than this cut. Otherwise the first cut that takes a row
+    # applies, for 16-bit and for float32 data. A steady segment has one weight, and so registers
+    # to spare. Every workgroup merges all of a row's partials, and row and lag must stay cached.
+    held_cut: Cut = _HELD
+    steady_cuts: tuple[tuple[Cut, ...], ...] = (
+        (Cut(0.5, 128, 8, 6), Cut(2, 128, 8, 4), Cut(4, 256, 8, 2), Cut(12, 256, 8, 1)),
+        (Cut(0.75, 128, 8, 6), Cut(4, 256, 8, 4), Cut(8, 256, 8, 2), Cut(16, 512, 8, 1)),
+    )
+    other_cuts: tuple[tuple[Cut, ...], ...] = (
+        (Cut(1, 128, 4, 6, False), Cut(2.5, 256, 4, 2, False), Cut(8, 256, 6, 2, False)),
+        (
+            Cut(0.75, 128, 4, 6),
+            Cut(2, 256, 4, 4, False),
+            Cut(4, 256, 4, 2),
+            Cut(9, 256, 6, 2, False),
+        ),
+    )
     # Columns that are held: the elements across a tile, and the tiles that a core has room for.
     held_tile: int = 40
     held_tiles_per_core: int = 2
+    # Otherwise they lag, given enough strips to keep that up, each short enough for the cache.
+    lagged_strips: int = 8
+    lagged_strip_bytes: int = 6 * _MIB
+    lagged_heights: tuple[int, int] = (8192, 16384)  # of 16-bit and of float32 data
+    lagged_packs: tuple[int, ...] = (12, 16)
+    column_lag: int = 4 * _MIB
 
     square_lines: int = 4
     packed_lines: int = 4
@@ -108,5 +144,6 @@ DISCRETE = Rules(
     reread_bytes=_MIB,
     most_shares=(2, 4),
     reread_cuts=((2, 4), (1, 4), (1, 6), (2, 8)),
-    deep_column_packs=8,
+    split_packs=(4, 8),
+    reread_packs=(4, 8, 16),
 )

@@ -1,5 +1,6 @@
 """Picks a schedule for columns by the target's rules."""
 
+import itertools
 import math
 
 from vknorm._core.symbols import concrete, is_symbolic, require
@@ -49,27 +50,38 @@ def choose(target: Target, work: Work) -> Schedule | None:
 
 
 def _exchange(target: Target, work: Work, tiling: Tiling, otherwise: Schedule) -> Schedule | None:
-    """It gains on a tensor that the device's registers hold all at once."""
+    """It gains on a tensor that the device's registers hold all at once, or on many strips."""
     grouping, rules = work.grouping, target.rules
     if target.tuning.method == "exchange":
         return exchanging(target, work, fitted(target, work, tiling)[0], 2, target.tuning.lag)
     if target.tuning.method or not (target.exchanges and otherwise.reduce_rows) or tiling.serial:
         return None
-    tiles = max(
-        tilings(target, work, False), key=lambda t: _merit(target, work, t, rules.held_tile)
-    )
-    tiles, strips = fitted(target, work, tiles)[0], ceil_div(grouping.width, tiles.tile)
+    legal = tilings(target, work, False)
+    ranked = sorted(legal, key=lambda tiles: -_merit(target, work, tiles, rules.held_tile))
+    best = [fitted(target, work, tiles)[0] for tiles in ranked[:2]]
     for packs in EXCHANGE_PACKS:
-        units = grouping.batch * strips * ceil_div(grouping.height, packs * tiles.sweep)
+        units = _strips(work, best[0]) * ceil_div(grouping.height, packs * best[0].sweep)
         if units <= rules.held_tiles_per_core * target.cores:
-            return exchanging(target, work, tiles, packs, 0)
-    return None
+            return exchanging(target, work, best[0], packs, 0)
+    if grouping.height > rules.lagged_heights[work.tensors["x"].itemsize == 4]:
+        return None
+    fewest = max(rules.lagged_strips, work.nbytes / rules.lagged_strip_bytes)
+    lagged = (
+        exchanging(target, work, tiles, packs, rules.column_lag)
+        for tiles, packs in itertools.product(best, rules.lagged_packs)
+        if _strips(work, tiles) >= fewest
+    )
+    return next(filter(None, lagged), None)
+
+
+def _strips(work: Work, tiles: Tiling) -> int:
+    return work.grouping.batch * ceil_div(work.grouping.width, tiles.tile)
 
 
 def _by_rules(target: Target, work: Work, tiling: Tiling) -> Schedule:
     (tiles, most_rows), rules = fitted(target, work, tiling), target.rules
     height, itemsize = work.grouping.height, work.tensors["x"].itemsize
-    strips = work.grouping.batch * ceil_div(work.grouping.width, tiles.tile)
+    strips = _strips(work, tiles)
 
     def slab(units_per_core: int, most_sweeps: int, least_rows: int = 1) -> int:
         rows = ceil_div(height * strips, units_per_core * target.cores)
@@ -81,10 +93,12 @@ def _by_rules(target: Target, work: Work, tiling: Tiling) -> Schedule:
             rows = rules.serial_slab
         return min(rows, most_rows)
 
-    large = target.is_large(work.nbytes)
-    packs = rules.deep_column_packs if large and itemsize == 4 else rules.column_packs
-    packs = 1 if target.serial else packs
-    per_core = rules.reduce_slabs_per_core[large][itemsize == 4]
+    def packs(choices: tuple[int, ...], rows: int) -> int:
+        sweeps = ceil_div(rows, tiles.sweep)
+        full = (n for n in choices if round_up(sweeps, n) <= sweeps * (1 + rules.idle_sweeps))
+        return 1 if target.serial else max(full, default=choices[0])
+
+    per_core = rules.reduce_slabs_per_core[target.is_large(work.nbytes)][itemsize == 4]
     least = ceil_div(_BYTES_PER_PARTIAL, tiles.cell * itemsize)
     reduce_rows = slab(per_core, rules.reduce_sweeps, least)
     plenty = strips >= rules.plenty_per_core * target.cores and not tiles.serial
@@ -92,15 +106,19 @@ def _by_rules(target: Target, work: Work, tiling: Tiling) -> Schedule:
     if target.tuning.method:
         reread = target.tuning.method not in ("split", "exchange")
     if reread and may_reread(work, tiles, most_rows):
-        return Schedule(tiles, packs, height)
+        return Schedule(tiles, packs(rules.reread_packs, height), height)
 
+    deepest = rules.split_packs[-1] * tiles.sweep  # a part of a round costs as much as the whole
+    if reduce_rows > deepest and not (tiles.serial or target.tuning.segment):
+        reduce_rows = min(round_up(reduce_rows, deepest), most_rows)
     parts = parts_of(work, tiles, reduce_rows)
     few = (
         target.tuning.merge_parts or rules.member_parts * tiles.workgroup * tiles.cell // tiles.tile
     )
     merge_pass = bool(work.moments) or tiles.serial or parts > few
     sweeps = rules.apply_sweeps[parts > 1 and not merge_pass]
-    return Schedule(tiles, packs, slab(rules.apply_slabs_per_core, sweeps), reduce_rows, merge_pass)
+    rows = slab(rules.apply_slabs_per_core, sweeps)
+    return Schedule(tiles, packs(rules.split_packs, rows), rows, reduce_rows, merge_pass)
 
 
 def _tiling(target: Target, work: Work) -> Tiling | None:
@@ -119,7 +137,8 @@ def _tiling(target: Target, work: Work) -> Tiling | None:
     sweep_elements = first.workgroup * first.pack
     wanted = rules.tile_bytes[target.is_large(work.nbytes)] // itemsize
     # Low samples need wide tiles to occupy a workgroup, and few slabs need narrow ones.
-    wanted = max(wanted, rules.apply_sweeps[0] * sweep_elements // grouping.height)
+    sweeps = rules.apply_sweeps[itemsize == 2 or group == 1]
+    wanted = max(wanted, sweeps * sweep_elements // grouping.height)
     slabs = grouping.batch * max(grouping.height * first.cell * itemsize // _BYTES_PER_PARTIAL, 1)
     while (
         wanted * itemsize >= 2 * rules.narrowest_tile_bytes

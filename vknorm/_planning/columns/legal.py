@@ -170,9 +170,9 @@ def candidates(target: Target, work: Work) -> Iterator[Schedule]:
         for packs, lag in itertools.product(EXCHANGE_PACKS, exchange.LAGS):
             yield from filter(None, [exchanging(target, work, tiles, packs, lag)])
         slabs = sorted({min(tiles.sweep << n, most) for n in range(2, 10 if tiles.serial else 8)})
+        if may_reread(work, tiles, most):
+            yield from (Schedule(tiles, n, most) for n in ((1,) if target.serial else (4, 8, 16)))
         for packs in (1,) if target.serial else (4, 8):
-            if may_reread(work, tiles, most):
-                yield Schedule(tiles, packs, most)
             for rows in slabs:
                 few = parts_of(work, tiles, rows) <= MOST_MEMBER_PARTS * members_of(tiles)
                 merges = (True, False) if few and not (work.moments or tiles.serial) else (True,)

@@ -3,6 +3,7 @@
 from vknorm._core.symbols import concrete, require
 from vknorm._planning.integers import ceil_div, power_above
 from vknorm._planning.rows.legal import Rows, Schedule, candidates
+from vknorm._planning.rules import Cut
 
 
 def choose(rows: Rows) -> Schedule:
@@ -17,7 +18,7 @@ def choose(rows: Rows) -> Schedule:
 def _by_rules(rows: Rows) -> Schedule:
     target, shares = rows.target, _shares(rows)
     method = _method(rows, shares)
-    if exchanging := _exchange(rows, method == "split" or (method == "reread" and shares > 1)):
+    if exchanging := _exchange(rows, method):
         return exchanging
     if method == "one_pass":
         team = _holding_team(rows)
@@ -54,28 +55,42 @@ def _method(rows: Rows, shares: int) -> str:
     return "reread" if cached else "split"
 
 
-def _exchange(rows: Rows, wanted: bool) -> Schedule | None:
-    target, rules, work = rows.target, rows.target.rules, rows.work
-    late = False
-    if target.tuning.method == "exchange":
-        team, lag = min(target.tuning.team or 1, target.largest_workgroup()), target.tuning.lag
-        packs = ceil_div(target.tuning.segment or 1, team * rows.width)
-        late = bool(lag) and work.tensors["x"].itemsize == 2
-    elif wanted and target.exchanges and not target.tuning.method:
-        wide = rows.width == rules.reread_width  # such packs take twice the registers
-        cuts = rules.wide_lagged_cuts if wide else rules.lagged_cuts
-        for team, packs, lag in cuts if work.nbytes > rules.held_bytes else [rules.held_cut]:
-            team = min(team, target.largest_workgroup())
-            if rows.parts(rows.segment(team, packs)) <= rules.exchange_parts:
-                late = wide and lag > 0
-                break
-        else:
-            return None
+def _exchange(rows: Rows, otherwise: str) -> Schedule | None:
+    target, tuning, largest = rows.target, rows.target.tuning, rows.target.largest_workgroup()
+    if tuning.method == "exchange":
+        team, lag, early = min(tuning.team or 1, largest), tuning.lag, True
+        packs = ceil_div(tuning.segment or 1, team * rows.width)
+    elif target.exchanges and not tuning.method and (cut := _cut(rows, otherwise)):
+        team, packs, lag, early = min(cut.team, largest), cut.packs, cut.lag << 20, cut.early_affine
     else:
         return None
+    # Converted, the second reading would take twice the registers, and softmax has none to spare.
+    late = lag > 0 and rows.width == 8 and bool(rows.work.mask or not rows.may_hold_unconverted)
     segment = rows.segment(team, packs)
-    found = Schedule("exchange", team, packs, 1, not late, segment, lag=lag, late_load=late)
+    found = Schedule("exchange", team, packs, 1, early and not late, segment, False, lag, late)
     return found if rows.may_exchange(team, segment, lag) else None
+
+
+def _cut(rows: Rows, otherwise: str) -> Cut | None:
+    target, rules, work = rows.target, rows.target.rules, rows.work
+    itemsize = work.tensors["x"].itemsize
+    few = rows.count <= target.cores and rows.length >= rules.exchange_length
+    uneven = itemsize == 4 and work.grouping.plane % rows.width > 0
+    if not (otherwise == "split" or few or (uneven and rows.length > rules.uneven_exchange_length)):
+        return None
+    if work.nbytes <= rules.held_cut.longest * 2**20:
+        return rules.held_cut
+
+    def first(cuts: tuple[tuple[Cut, ...], ...]) -> Cut | None:
+        mebibytes = rows.length * itemsize / 2**20
+        return next((cut for cut in cuts[itemsize == 4] if mebibytes <= cut.longest), None)
+
+    cut = first(rules.steady_cuts)
+    return (
+        cut
+        if cut and rows.is_steady(rows.segment(cut.team, cut.packs))
+        else first(rules.other_cuts)
+    )
 
 
 def _shares(rows: Rows) -> int:
@@ -94,7 +109,8 @@ def _holding_team(rows: Rows) -> int:
     """Small teams have the cheapest sums; larger ones fill the device when rows are few."""
     target, rules, largest = rows.target, rows.target.rules, rows.target.largest_workgroup()
     each = rules.ragged_member_packs if rows.length % rows.width else rules.member_packs
-    least = max(power_above(ceil_div(rows.packs, each)), rules.smallest_team)
+    busy = rows.work.tensors["x"].itemsize == 2 and not rows.work.mask
+    least = max(power_above(ceil_div(rows.packs, each + busy)), rules.smallest_team >> busy)
     least = min(least, power_above(rows.packs), rules.run_team)
     team = max(power_above(ceil_div(rows.packs, _usual_packs(rows))), least)
     wanted = target.cores * rules.core_invocations // rules.plenty_per_core
@@ -114,11 +130,9 @@ def _has_room_for_affine(rows: Rows, team: int, packs: int) -> bool:
     if grouping.plane % rows.width == 0 and grouping.pack == 1:
         return packs * rows.width <= rules.early_held
     most = rules.usual_held // rows.width if team > rules.run_team else rules.early_packs
-    return (
-        (grouping.plane == 1 or grouping.pack > 1)
-        and not rows.length % rows.width
-        and packs <= most
-    )
+    if team > rules.run_team and rows.width == rules.reread_width:
+        most //= max(len(rows.work.values), 1)
+    return (grouping.plane == 1 or grouping.pack > 1) and packs <= most
 
 
 def _streaming(rows: Rows, largest_team: int, packs: int) -> tuple[int, int]:

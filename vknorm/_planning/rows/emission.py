@@ -26,18 +26,14 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     operands, early = {**work.tensors, **work.values}, schedule.early_affine
     if schedule.method == "exchange":
         packs = max(schedule.segment // rows.width, 1)
-        launch(
-            "row_exchange",
-            packs,
-            operands,
-            EARLY_AFFINE=early,
-            LATE_LOAD=schedule.late_load,
-        )
+        launch("row_exchange", packs, operands, **_of_an_exchange(rows, schedule, packs))
         return
     if schedule.method != "split":
         part = round_up(ceil_div(rows.packs, schedule.shares), 8) * (schedule.shares > 1)
         if schedule.method == "one_pass":
-            launch("row_norm", part, operands, EARLY_AFFINE=early)
+            whole = schedule.team * schedule.packs * rows.width
+            full = not work.is_symbolic and rows.length == whole
+            launch("row_norm", part, operands, EARLY_AFFINE=early, FULL_SEGMENTS=full)
         else:
             launch("row_apply", part, operands, 1, EARLY_AFFINE=early, MEASURE=True)
         return
@@ -51,6 +47,16 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
         applied = max(rows.segment(schedule.team, schedule.packs) // rows.width, 1)
         flags = {"MERGE": parts > 1, "BACKWARDS": True, "EARLY_AFFINE": early}
         launch("row_apply", applied, {**operands, **results}, parts, **flags)
+
+
+def _of_an_exchange(rows: Rows, schedule: Schedule, packs: int) -> dict[str, bool]:
+    segment, late = packs * rows.width, schedule.late_load
+    flags = {"EARLY_AFFINE": schedule.early_affine, "LATE_LOAD": late}
+    flags["UNCONVERTED"] = rows.may_hold_unconverted and not late
+    flags["FULL_SEGMENTS"] = packs == schedule.team * schedule.packs and rows.length % segment == 0
+    if not rows.work.mask:
+        flags["SEGMENT_IS_ONE_CHANNEL"] = rows.is_steady(segment)
+    return flags
 
 
 def scale_shift(builder: Builder, rows: Rows, schedule: Schedule) -> None:
@@ -96,7 +102,8 @@ def _launch(
     units = rows.count * segments
     if schedule.method == "exchange":
         size = schedule.segment * work.tensors["x"].itemsize
-        made = replace(made, workgroup=team, together=segments)
+        push |= {} if mask else division("segments", segments)
+        made = replace(made, push=push, workgroup=team, together=segments)
         made = exchanging(target, made, 1, segments, units, schedule.lag, size)
     builder.launch(made, units)
 
@@ -133,7 +140,8 @@ def _channels(rows: Rows) -> dict[str, int | str]:
     aligned = rows.work.values_align(width)
     if grouping.plane == 1 and grouping.group_channels % width == 0 and aligned:
         return {"CHANNELS": "ALIGNED_CHANNELS"}
-    return {"CHANNELS": "ANY_CHANNELS"}
+    in_turn = grouping.plane == 1 and rows.length == grouping.group_channels
+    return {"CHANNELS": "UNALIGNED_CHANNELS" if in_turn else "ANY_CHANNELS"}
 
 
 def _spans(

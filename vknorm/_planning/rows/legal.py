@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vknorm._planning import exchange
+from vknorm._planning.gapped import grain_of
 from vknorm._planning.grouping import Grouping, Work
 from vknorm._planning.integers import ceil_div, gcd
 from vknorm._planning.merge import MOST_MEMBER_PARTS
@@ -59,6 +60,9 @@ class Rows:
         narrowest = 4 // min(view.itemsize for view in work.tensors.values())
         while width > narrowest and length % width and length < _SHORT_RAGGED_PACKS * width:
             width //= 2
+        features = work.grouping.plane == 1 and not (work.mask or target.serial)
+        if features and width == 8 and length % 8 == 4:
+            width = 4  # which leaves no head or tail; for lengths that vary it would add pipelines
         self.width, self.packs = width, max(length // width, 1)
 
     @classmethod
@@ -108,6 +112,19 @@ class Rows:
         most = min(exchange.most_parts(target, team), parts if lag else exchange.MOST_HELD_PARTS)
         whole = work.grouping.height == 1 and self.length <= target.unit_elements
         return work.may_exchange(target) and whole and 1 < parts <= most
+
+    def is_steady(self, segment: int) -> bool:
+        """Whether each segment is whole packs of one channel."""
+        grouping = self.work.grouping
+        if self.work.mask or grouping.pack > 1 or self.length % self.width:
+            return False
+        return grouping.group_channels == 1 or grouping.plane % segment == 0
+
+    @property
+    def may_hold_unconverted(self) -> bool:
+        tensors = self.work.tensors
+        whole = self.width == grain_of(tensors["x"]) == 8
+        return whole and tensors["x"].itemsize == 2 and "residual" not in tensors
 
     @property
     def may_share(self) -> bool:
