@@ -4,7 +4,7 @@ Stat measure_held(Segment s) {
     float share = 1.0 / p.row_length, estimate = 0;
     if (CENTRED) {
         [[unroll]] for (uint k = 0; k < PACKS; k++)
-            estimate += only_if(has_pack(s, MEMBER + k * TEAM), total(held[k]));
+            estimate += only_if(MEMBER + k * TEAM < s.packs, total(held[k]));
         [[unroll]] for (uint k = 0; k < EDGES; k++) estimate += edge[k];
         estimate = team_sum(estimate, 0) * share;
     }
@@ -12,7 +12,7 @@ Stat measure_held(Segment s) {
     vec2 sums = vec2(0);
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         Pack d = CENTRED ? centred(held[k], splat(estimate)) : held[k];
-        if (has_pack(s, MEMBER + k * TEAM)) sums += vec2(CENTRED ? total(d) : 0, total_deviation(d));
+        if (MEMBER + k * TEAM < s.packs) sums += vec2(CENTRED ? total(d) : 0, total(deviation(d)));
     }
     [[unroll]] for (uint k = 0; k < EDGES; k++) {
         Pack d = centred(splat(edge[k]), splat(estimate));

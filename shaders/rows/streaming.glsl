@@ -36,7 +36,7 @@ void load_round(Segment s, uint first, uint step) {
 void store_round(Segment s, uint first, uint step, vec2 by) {
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
         uint pack = first + k * step, index = s.body + pack * WIDTH;
-        if (s.live && has_pack(s, pack)) {
+        if (has_pack(s, pack)) {
             if (UNCONVERTED) held[k] = value_of(s, widen(unconverted[k], X_TYPE), index, WIDTH);
             if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
             standardize(index, held[k], by, affine[k], WIDTH);

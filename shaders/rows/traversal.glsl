@@ -8,7 +8,7 @@ layout(constant_id = 17) const bool RAGGED = false;
 layout(constant_id = 18) const bool SEGMENTED = false;
 // Starts at the end, which the pass before left in the cache.
 layout(constant_id = 22) const bool BACKWARDS = false;
-// Each member of a team that is not idle has PACKS packs to load, so none needs a mask.
+// Every member has PACKS packs of every segment, so none needs a mask.
 layout(constant_id = 82) const bool FULL_SEGMENTS = false;
 
 // A shader that has a quicker way defines this first.
@@ -32,10 +32,10 @@ struct Segment {
 Segment cut(Segment s, uint number, uint most, bool last) {
     uint head = RAGGED ? min(-s.start % WIDTH, p.row_length) : 0;
     uint packs = (p.row_length - head) / WIDTH;
-    uint skipped = min(number * most, packs);
+    uint skipped = FULL_SEGMENTS ? number * most : min(number * most, packs);
     s.number = number;
     s.body = s.start + head + skipped * WIDTH;
-    s.packs = s.live ? min(packs - skipped, most) : 0;
+    s.packs = !s.live ? 0 : FULL_SEGMENTS ? most : min(packs - skipped, most);
     s.tail = s.start + head + packs * WIDTH;
     s.head = number == 0 ? head : 0;
     s.edges = s.live ? s.head + (last ? s.start + p.row_length - s.tail : 0) : 0;
@@ -62,6 +62,6 @@ Segment my_segment() { return segment_at(UNIT); }
 // before it; these are all in flight together. The segment must have a pack.
 uint pack_index(Segment s, uint pack) { return s.body + (FULL_SEGMENTS ? pack : min(pack, s.packs - 1)) * WIDTH; }
 
-bool has_pack(Segment s, uint pack) { return FULL_SEGMENTS || pack < s.packs; }
+bool has_pack(Segment s, uint pack) { return FULL_SEGMENTS ? s.live : pack < s.packs; }
 
 uint edge_index(Segment s, uint edge) { return edge < s.head ? s.start + edge : s.tail + edge - s.head; }

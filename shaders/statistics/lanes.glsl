@@ -9,9 +9,11 @@ const uint FIRST_SETTLING = 4, SETTLING_COUNT = 32;
 
 Lanes no_lanes(Pack first) { return Lanes(CENTRED ? first : splat(0), splat(0), splat(0), splat(0), 0); }
 
-// `counts` is 1, or 0 for a pack that is only there to avoid a branch.
+// `counts` is 1, or 0 for a pack that is only there to avoid a branch. That is the first of its
+// round again, which in the ONE_ROUND is the origin itself.
 void take(inout Lanes lanes, Pack value, float counts) {
-    Pack d = (CENTRED ? centred(value, lanes.origin) : value) * counts;
+    Pack d = CENTRED ? centred(value, lanes.origin) : value;
+    if (!CENTRED || !ONE_ROUND) d *= counts;
     lanes.count += counts;
     if (CENTRED) lanes.sum += d;
     lanes.squares += deviation(d);

@@ -94,7 +94,7 @@ class Rules:
     reread_sweeps: int = 256  # up to which a tile is mostly still in the cache
     apply_slabs_per_core: int = 3
     # For small and large tensors, of 16-bit and of float32 data.
-    reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (4, 8))
+    reduce_slabs_per_core: tuple[tuple[int, int], ...] = ((2, 3), (8, 8))
     member_parts: int = 4  # partials that a member merges before it applies them
 
     # An exchange also beats a whole row to a team: from this length if cores outnumber the rows,

@@ -31,9 +31,7 @@ def emit(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     if schedule.method != "split":
         part = round_up(ceil_div(rows.packs, schedule.shares), 8) * (schedule.shares > 1)
         if schedule.method == "one_pass":
-            whole = schedule.team * schedule.packs * rows.width
-            full = not work.is_symbolic and rows.length == whole
-            launch("row_norm", part, operands, EARLY_AFFINE=early, FULL_SEGMENTS=full)
+            launch("row_norm", part, operands, EARLY_AFFINE=early)
         else:
             launch("row_apply", part, operands, 1, EARLY_AFFINE=early, MEASURE=True)
         return
