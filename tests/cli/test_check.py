@@ -104,11 +104,7 @@ def test_fail_fast():
 
 def test_a_faulty_subgroup_shader_is_not_hidden_by_the_fallback():
     source = copy_shaders(Path("copy"), "row_norm shared|subgroup full\n")
-    edit(
-        source / "common" / "team.glsl",
-        "value, subgroupShuffleXor",
-        "value, -subgroupShuffleXor",
-    )
+    edit(source / "common" / "team.glsl", "x, subgroupShuffleXor", "x, -subgroupShuffleXor")
     status, out, _ = vknorm_command(
         "check --shaders copy group_norm-float32-3x6x11x13-ramp-one_pass"
     )

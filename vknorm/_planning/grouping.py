@@ -113,6 +113,10 @@ class Work:
         """In place, a segment could be overwritten before another workgroup measures it."""
         return target.may_wait and not (target.serial or self.moments or self.in_place)
 
+    def norm_for(self, operands: Mapping[str, View]) -> str:
+        """Until they are applied, L2's statistics are RMS's, and so they share pipelines."""
+        return "RMS" if self.norm == "L2" and "y" not in operands else self.norm
+
     def constants(
         self, operands: Mapping[str, View], sample_rows: int
     ) -> tuple[dict[str, float | str], dict[str, int]]:
@@ -125,7 +129,7 @@ class Work:
             names = "GATE_ACTIVATION", "GATE_A", "GATE_B"
             constants.update(zip(names, self.gate_activation, strict=True))
         push = {f"{n}_pitch": view.strides[0] for n, view in self.values.items() if n in operands}
-        if self.grouping.samples > 1:
+        if self.grouping.samples > 1 and self.values.keys() & operands.keys():
             constants["PER_SAMPLE"] = True
         if self.period:
             constants["REPEATED_RESIDUAL"] = True

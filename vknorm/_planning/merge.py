@@ -49,7 +49,8 @@ def _merge_once(
     def spans(first: int, end: int) -> dict[str, Span]:
         return {"partials": (start(first), start(end)), **dict.fromkeys(results, (first, end))}
 
-    constants: dict[str, int | str] = {"NORM": work.norm}
+    # The partials of a norm that does not centre have a mean of 0, and merge like any others.
+    constants: dict[str, int | str] = {"NORM": work.norm} if work.mask else {}
     if "mean" in results:
         constants["MOMENTS"] = True
     if team > 1:

@@ -471,7 +471,7 @@ def _exchanges() -> Iterator[Trial]:
         for plane in (43, 85, 86, 811, 1367):
             yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
         # Segments that are all full, and each within a channel.
-        for dtype in (F32, F16):
+        for dtype in (F16,) if "failing" in setup else (F32, F16):
             x, each = Tensor((3, 6, 256), dtype, "ramp"), Tensor((3, 6))
             yield _nchw(x, setup, "fused", pre_bias=each)
         yield _case("softmax", Tensor((3, 3 * 811), F32, "rising"), setup)

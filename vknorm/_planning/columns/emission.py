@@ -66,7 +66,8 @@ def _launch(
         return result | {"stats": (groups[0] * parts, groups[1] * parts)}
 
     constants, push = work.constants(operands, grouping.sample_rows)
-    constants |= {**flags, "WIDTH": tiles.pack, "PACKS": schedule.packs, "NORM": work.norm}
+    constants |= {**flags, "WIDTH": tiles.pack, "PACKS": schedule.packs}
+    constants["NORM"] = work.norm_for(operands)
     if applies:
         constants["BY_ROW"] = grouping.channels_are_rows
         push |= {"parts": parts, "group_width": group} if parts else {}

@@ -84,7 +84,7 @@ def _launch(
     segments = ceil_div(rows.packs, segment_packs)
     push = {"row_length": rows.length, "segments": segments, "segment_packs": segment_packs}
     if shader != "scale_shift":
-        constants["NORM"] = work.norm
+        constants["NORM"] = work.norm_for(operands)
     if mask := work.mask:
         variant = builder.variant(_SOFTMAX[shader], team, bindings=False)
         constants |= {**mask.constants(rows.width), "Y_TYPE": work.tensors["y"].dtype.upper()}
