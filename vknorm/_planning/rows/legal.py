@@ -62,7 +62,7 @@ class Rows:
             width //= 2
         features = work.grouping.plane == 1 and not (work.mask or target.serial)
         if features and width == 8 and length % 8 == 4:
-            width = 4  # which leaves no head or tail; for lengths that vary it would add pipelines
+            width = 4  # which leaves no head or tail; planes vary more, and would add pipelines
         self.width, self.packs = width, max(length // width, 1)
 
     @classmethod
