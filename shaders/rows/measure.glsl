@@ -42,8 +42,7 @@ Stat measure_packs(Segment s) {
 }
 #endif
 
-// Only if `exact` is a constant segment's spread sure to be 0, and not just negligible.
-Stat measure(Segment s, bool exact) {
+Stat measure(Segment s) {
     Stat mine = measure_packs(s);
     if (RAGGED) {
         for (uint edge = MEMBER; edge < s.edges; edge += TEAM) {
@@ -51,7 +50,7 @@ Stat measure(Segment s, bool exact) {
             mine = merged(mine, CENTRED ? Stat(1, value[0].x, 0, 0) : Stat(1, 0, 0, deviation(value)[0].x));
         }
     }
-    float origin = 0;  // Loaded any sooner, it would delay all the rest.
-    if (CENTRED && exact) origin = load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x;
+    // Loaded any sooner, it would delay all the rest. One round is short enough to do without it.
+    float origin = CENTRED && !ONE_ROUND ? load_sum(s, min(s.body, s.start + p.row_length - 1), 1)[0].x : 0;
     return team_merge(mine, origin, true, s.packs * WIDTH + s.edges);
 }

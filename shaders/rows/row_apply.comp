@@ -23,7 +23,7 @@ STATS_INPUT(stats, SLOT(3, 7))
 #include "rows/measure.glsl"
 
 vec2 scaling_for(Segment s) {
-    Stat stat = MEASURE ? measure(whole_row(s), true)
+    Stat stat = MEASURE ? measure(whole_row(s))
               : MERGE ? merge_parts(group_of(s) * p.parts, p.parts) : load_stats(group_of(s));
     return mean_and_scale(stat, p.eps);
 }

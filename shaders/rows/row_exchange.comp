@@ -22,7 +22,7 @@ const bool MEASURE = false, ONE_ROUND = true;
 Segment written;
 
 vec3 measure_unit(uint unit) {
-    Stat s = measure(with_channels(segment_at(unit)), p.eps == 0);
+    Stat s = measure(with_channels(segment_at(unit)));
     return vec3(s.high, s.low, s.spread);
 }
 

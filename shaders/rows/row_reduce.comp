@@ -19,7 +19,7 @@ const bool ONE_ROUND = false;
 
 void main() {
     Segment s = with_channels(my_segment());
-    Stat stat = measure(s, true);
+    Stat stat = measure(s);
     uint part = s.row / p.groups % p.group_rows * p.segments + s.number;
     if (s.live && MEMBER == 0) publish(group_of(s) * p.parts + part, stat);
 }

@@ -67,10 +67,14 @@ Pack resolved(Pack d, Pack scale) { return TINY_EPS ? Pack(resolved(d[0], scale[
 
 vec2 mean_and_scale(Stat stat, float eps) { return vec2(stat.high, inverse_scale(stat, eps)); }
 
-// The variance about the corrected mean; rounding must not take it below zero.
+const float ROUNDING = 1.0 / 524288.0;  // of a team's sum, and of its inexact 1 / count
+
+// The variance about the corrected mean. If only rounding is left of it, the values are all the same.
 Stat corrected(float count, float estimate, float mean_deviation, float mean_square) {
-    float spread = mean_square - mean_deviation * mean_deviation;
-    return settled(Stat(count, estimate, mean_deviation, positive_part(vec4(spread)).x));
+    float correction = mean_deviation * mean_deviation;
+    Stat s = settled(Stat(count, estimate, mean_deviation, mean_square - correction));
+    bool level = is_finite(vec4(mean_square)).x && s.spread < ROUNDING * correction;
+    return level ? Stat(count, s.high, 0, 0) : s;
 }
 
 #define STATS_INPUT(name, slot) \

@@ -1,5 +1,5 @@
 // Merges the members' statistics in a fixed order. Uses both rounds of team_sum.
-// `origin` is the same for all members. If it is one of the values, a constant group's spread is exactly 0.
+// `origin` is the same for all members; one near the data keeps the mean's estimate close.
 // If the caller has `counted` the elements, the first round is half the work.
 Stat team_merge(Stat mine, float origin, bool counted, float count) {
 #ifdef SERIAL

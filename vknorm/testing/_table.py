@@ -73,7 +73,7 @@ def _hard_values() -> Iterator[Trial]:
                 yield make(Tensor(shape, F32, values), setup)
             yield make(Tensor(shape, F32, "ramp"), setup, "in_place", out=Same("x"))
             yield make(Tensor(shape, F32, "ramp"), setup, "eps", eps=3.0)
-            yield make(Tensor(shape, F32, "constant"), setup, "no_eps", eps=0.0)
+            yield make(Tensor(shape, F32, "levels"), setup, "no_eps", eps=0.0)
             yield make(Tensor((5, *shape[1:]), F32, "ramp"), f"{setup}+small")
 
 
@@ -83,6 +83,8 @@ def _edge_sizes() -> Iterator[Trial]:
         if not setup.startswith("one_pass"):
             for plane in (85, 86, 171, 341, 342, 1367, 11001):
                 yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
+    for setup in ("one_pass", "one_pass+shared"):  # 477 times its float32 inverse is not 1
+        yield _nchw(Tensor((3, 6, 159), F32, "levels"), setup, "no_eps", eps=0.0)
     # One row more and less than a sweep; cells, tiles and slabs that end early
     for setup in _COLUMN_PLANS:
         for height in (2, 3, 84, 85, 86, 1025):
@@ -471,16 +473,15 @@ def _exchanges() -> Iterator[Trial]:
         # At 811 there are more partials than members, and some members have no second one.
         for plane in (43, 85, 86, 811, 1367):
             yield _nchw(Tensor((3, 6, plane), F32, "ramp"), setup)
-            yield _nchw(Tensor((3, 6, plane), F32, "constant"), setup, "no_eps", eps=0.0)
+            yield _nchw(Tensor((24, 6, plane), F32, "levels"), setup, "no_eps", eps=0.0)
         # Segments that are all full, and each within a channel.
         for dtype in (F16,) if "failing" in setup else (F32, F16):
             x, each = Tensor((3, 6, 256), dtype, "ramp"), Tensor((3, 6))
             yield _nchw(x, setup, "fused", pre_bias=each)
         yield _case("softmax", Tensor((3, 3 * 811), F32, "rising"), setup)
         for height, channels, groups in ((171, 12, 3), (61, 320, 32)):
-            x = Tensor((3, height, channels), F32, "ramp")
-            yield _nhwc(x, setup, groups=groups)
-            yield _nhwc(replace(x, values="constant"), setup, "no_eps", groups, eps=0.0)
+            yield _nhwc(Tensor((3, height, channels), F32, "ramp"), setup, groups=groups)
+        yield _nhwc(Tensor((24, 171, 12), F32, "levels"), setup, "no_eps", eps=0.0)
         for values in ("scores", "rising", "holes", "nonfinite"):
             x = Tensor((7, 429), F32, values)
             yield _case("softmax", x, setup, quick=(setup, values) == ("exchange", "scores"))

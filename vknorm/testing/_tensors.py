@@ -40,6 +40,12 @@ def _spike(noise: _Floats) -> _Floats:
     return noise
 
 
+def _levels(noise: _Floats) -> _Floats:
+    """A constant for each sample, so that some mean is sure to round."""
+    noise.T[...] = 100 * noise.reshape(len(noise), -1)[:, 0]
+    return noise
+
+
 def _nonfinite(noise: _Floats) -> _Floats:
     data = noise.astype(np.float32)
     data.flat[-1] = -np.inf
@@ -83,6 +89,7 @@ VALUES: dict[str, Callable[[_Floats], _Floats]] = {
     "far": lambda noise: noise + 1e6,  # a mean's rounding is a tenth of the deviation
     "narrow": lambda noise: 100 + 0.3 * noise,
     "constant": lambda noise: np.full_like(noise, 100.1),
+    "levels": _levels,
     "zeros": np.zeros_like,
     "tiny": lambda noise: 1e-3 * noise,  # the variance is below eps
     "large": lambda noise: 300 + noise,  # squares overflow float16
