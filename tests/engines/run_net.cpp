@@ -1,6 +1,7 @@
 // run_net MODE runs net.param and net.bin of this folder, and prints vknorm's counts.
-// MODE is stock (ncnn alone, on the CPU), cpu, float32 or float16. Each line of the standard input is
-// "INPUT OUTPUT DIMS W H D C", and the blobs are files of those names. Two threads run each.
+// MODE is stock (ncnn alone, on the CPU), exact (the same, unpacked), cpu, float32 or float16. Each line of
+// the standard input is "INPUT OUTPUT DIMS W H D C", and the blobs are files of those names. Two threads
+// run each.
 #include <fstream>
 #include <iostream>
 #include <string>
@@ -16,7 +17,9 @@ int main(int, char** arguments) {
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = mode == "float16";
     net.opt.use_fp16_arithmetic = false;
     net.opt.num_threads = 1;
-    if (mode != "stock") vknorm::use_in(net);
+    // ncnn's packed layer and RMS norms take x86's reciprocal root, which has 12 bits and varies by processor.
+    net.opt.use_packing_layout = mode != "exact";
+    if (mode != "stock" && mode != "exact") vknorm::use_in(net);
     if (net.load_param("net.param") || net.load_model("net.bin")) return 1;
 
     for (int dims, w, h, d, c; std::cin >> input >> output >> dims >> w >> h >> d >> c;) {

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from drivers.processes import VALIDATION
 from engines.nets import Layer, Net
-from support import normal
+from support import EXHAUSTIVE, normal, table
 
 from engines import nets
 from vknorm._shaders.library import library
@@ -78,9 +78,8 @@ def single_layers():
     ("driver", "dtype", "profile"),
     [
         ("swiftshader", "float32", "minimum"),
-        ("swiftshader", "float16", None),
-        ("lavapipe", "float32", None),
-        ("lavapipe", "float16", "minimum"),
+        ("lavapipe", "float16", None),
+        *[("swiftshader", "float16", None), ("lavapipe", "float32", "minimum")] * EXHAUSTIVE,
     ],
 )
 def test_single_layers_are_within_the_bound(build, tmp_path, driver, dtype, profile):
@@ -109,11 +108,10 @@ def whole_net(folder):
     return net
 
 
-@pytest.mark.parametrize("driver", ["swiftshader", "lavapipe"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 2e-2)])
-def test_a_net_and_its_inner_blobs_match_ncnn_on_the_cpu(build, tmp_path, driver, dtype, tolerance):
-    net = whole_net(tmp_path)
-    expected, _ = net.run(build / "run_net", "stock", {})
+@table(every=2, driver=["swiftshader", "lavapipe"], dtype=["float16", "float32"])
+def test_a_net_and_its_inner_blobs_match_ncnn_on_the_cpu(build, tmp_path, driver, dtype):
+    net, tolerance = whole_net(tmp_path), {"float32": 1e-4, "float16": 2e-2}[dtype]
+    expected, _ = net.run(build / "run_net", "exact", {})
     results, counts = net.run(build / "run_net", dtype, on(driver))
     assert counts == (1 + 2 + 5, 0)
     for y, right in zip(results, expected, strict=True):
@@ -134,7 +132,7 @@ def test_what_is_not_served_goes_to_ncnn_and_is_counted(build, tmp_path):
     kept_off_vulkan.params[31] = 16
     for layer in *negative, kept_off_vulkan, nets.instance_norm(shape):
         net.chain(normal(shape), [layer])
-    expected, _ = net.run(build / "run_net", "stock", {})
+    expected, _ = net.run(build / "run_net", "exact", {})
     results, counts = net.run(build / "run_net", "float32", on("lavapipe"))
     assert counts == (1, 2)
     np.testing.assert_allclose(results, expected, 1e-4, 1e-4)
