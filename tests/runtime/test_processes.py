@@ -1,8 +1,10 @@
 """Exit, spawn and fork."""
 
 import atexit
+import faulthandler
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -116,7 +118,7 @@ def test_workers_forked_before_vulkan_was_opened():
     run_silently(use_a_pool, "fork", False)
 
 
-def fork_during_a_call():
+def fork_during_a_call(whole_exit):
     warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about fork and threads
     x, device = normal((16384, 64)), vknorm.default_device()
     y, array = vknorm.layer_norm(x, 64), vknorm.asarray(x)
@@ -128,6 +130,9 @@ def fork_during_a_call():
     waiting.wait()
 
     if (child := os.fork()) == 0:
+        # A child that hangs says where. If it says nothing, the interpreter had already ended.
+        faulthandler.register(signal.SIGALRM, chain=True)
+        signal.alarm(60)
         for use in (
             lambda: vknorm.layer_norm(x, 64),
             lambda: vknorm.layer_norm(x, 64, device=device),
@@ -142,14 +147,18 @@ def fork_during_a_call():
                 use()
         assert_accurate(y, "layer_norm", x, 64)
         device.close()
-        return  # through the interpreter's whole exit
+        if whole_exit:
+            return
+        os._exit(0)
 
     forked.set()
     thread.join()
-    assert os.waitpid(child, 0)[1] == 0
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status == 0, f"the child ended with {status}"
     assert_accurate(graph(array), "layer_norm", x, 64)
     checked("layer_norm", x, 64)
 
 
-def test_a_forked_child_is_told_to_use_spawn_and_the_parent_goes_on():
-    run_silently(fork_during_a_call)
+@pytest.mark.parametrize("whole_exit", [False, True], ids=["as a worker ends", "as a script ends"])
+def test_a_forked_child_is_told_to_use_spawn_and_the_parent_goes_on(whole_exit):
+    run_silently(fork_during_a_call, whole_exit)
