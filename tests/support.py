@@ -103,8 +103,25 @@ def table(every=1, **columns):
         for row in rows
         if EXHAUSTIVE or sum(index for index, _ in row) % every == 0
     ]
-    ids = ["-".join(str(value).replace(" ", "") for value in row) for row in kept]
-    return pytest.mark.parametrize(list(columns), kept, ids=ids)
+    return _parametrize(list(columns), kept)
+
+
+def plans_in_turn(**columns):
+    """A thinner cut of `table(plan=PLANS, **columns)`, which still has each plan and each row."""
+    if EXHAUSTIVE:
+        return table(plan=PLANS, **columns)
+    plans, rows = list(PLANS), list(itertools.product(*columns.values()))
+    # Each round starts one plan later, so that a plan does not keep meeting the same dtype.
+    kept = [
+        (plans[(i + i // len(plans)) % len(plans)], *rows[i % len(rows)])
+        for i in range(max(len(plans), len(rows)))
+    ]
+    return _parametrize(["plan", *columns], kept)
+
+
+def _parametrize(names, rows):
+    ids = ["-".join(str(value).replace(" ", "") for value in row) for row in rows]
+    return pytest.mark.parametrize(names, rows, ids=ids)
 
 
 def normal(shape, dtype="float32", mean=0.0, deviation=1.0, seed=0):

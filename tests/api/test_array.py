@@ -205,7 +205,7 @@ def test_calls_on_arrays_are_queued_without_waiting(device):
     assert_same_bits(y, expected)
 
 
-@table(every=2, name=SHAPED, view=VIEWS, dtype=["float32", "float16"])
+@table(every=4, name=SHAPED, view=VIEWS, dtype=["float32", "float16"])
 def test_a_view_as_input_and_as_out(name, view, dtype):
     shape, take = VIEWS[view]
     host, arguments = normal(shape, dtype), example(name, SHAPE)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from command_line import succeeds
 from export.replaying import Plan, check, execute, replay
+from support import table
 
 from vknorm._ops.declaration import OPERATIONS
 from vknorm._planning.profiles import PROFILES
@@ -71,7 +72,7 @@ def test_each_operation(name):
     check_replay(name, **options)
 
 
-@pytest.mark.parametrize("profile", PROFILES)
+@table(every=4, profile=PROFILES)
 def test_groups_that_take_several_passes(profile):
     succeeds(
         "export group_norm --shape 1,8,256,256 --dtype float16 --num-groups 2 --weight 8 "

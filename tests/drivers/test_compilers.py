@@ -50,8 +50,8 @@ def fullness(pipeline):
     return given.get("WIDTH", 1) * given.get("PACKS", 1), sum(map(bool, words))
 
 
-def compile_planned(vendor, kind, every_variant):
-    """What the planner picks, and perhaps each variant that it left out, as others use it."""
+def compile_planned(vendor, kind):
+    """What the planner picks, and if exhaustive each variant it left out, as others use it."""
     hardware = select(NAMES[vendor])
     assert hardware.kind == kind
     target = target_of(hardware)
@@ -63,7 +63,7 @@ def compile_planned(vendor, kind, every_variant):
         for bindings, subgroups in ((4, False), (4, True), (8, False), (8, True)):
             optional = {"subgroups": subgroups, "int64": subgroups}
             seen = {name for name, _ in pipelines}
-            if every_variant and len(seen) < len(library().names):
+            if EXHAUSTIVE and len(seen) < len(library().names):
                 other = replace(target, max_bindings=bindings, tuning=tuning, **optional)
                 found = dry_run.pipelines(other, most=1 << 23).items()
                 last = {key[0]: (key, text) for key, text in found if key[0] not in seen}
@@ -109,10 +109,9 @@ def spills(tmp_path_factory):
 
 @pytest.mark.parametrize(("vendor", "chip", "kind"), CHIPS + MORE_CHIPS * EXHAUSTIVE)
 def test_no_variant_spills(spills, vendor, chip, kind):
-    every_variant = EXHAUSTIVE or vendor == "amd"  # Intel's compiler takes three minutes over them
-    found = spills(vendor, chip, compile_planned, kind, every_variant)
+    found = spills(vendor, chip, compile_planned, kind)
     compiled = {pipeline.split()[0] for pipeline in found}
-    assert compiled == set(library().names) if every_variant else len(compiled) >= 25
+    assert compiled == set(library().names) if EXHAUSTIVE else len(compiled) >= 25
     spilling = [f"{counts} in {pipeline}" for pipeline, counts in found.items() if any(counts)]
     assert not spilling, "\n".join(spilling)
 

@@ -62,6 +62,8 @@ def run_on_lavapipe(subgroup_size, variants, more):
     assert shaders(passed(device, chosen)) >= {name for name in library().names if variants in name}
     checked("layer_norm", normal((4, 64)), 64)
     assert "subgroups" in device.info.features
+    if not variants:
+        move_data(staged=False)
 
 
 @pytest.mark.drivers
@@ -70,9 +72,9 @@ def run_on_lavapipe(subgroup_size, variants, more):
     [(8, "", "exchange|wide|special|to_b?float16"), (4, ".subgroup", "exchange_failing$")],
     ids=["8 lanes", "4 lanes"],
 )
-def test_lavapipe(subgroup_size, variants, more):
+def test_lavapipe_under_the_validation_layer(subgroup_size, variants, more):
     variables = {"VKNORM_DEVICE": "llvmpipe", "LP_NATIVE_VECTOR_WIDTH": str(32 * subgroup_size)}
-    run_silently(run_on_lavapipe, subgroup_size, variants, more, **variables)
+    run_silently(run_on_lavapipe, subgroup_size, variants, more, **variables, **VALIDATION)
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +87,9 @@ def roomy():
 @pytest.mark.drivers
 @pytest.mark.parametrize("name", PROFILES)
 def test_profile(roomy, name):
+    share = slice(None) if EXHAUSTIVE else slice(list(PROFILES).index(name), None, len(PROFILES))
     with forcing(roomy, profile=name, kind="integrated"):
-        outcomes = passed(roomy, cases(quick=True))
+        outcomes = passed(roomy, cases(quick=True)[share])
         # The GPU planner's own choices, with rows that fill its largest workgroup.
         longest = engine_of(roomy).target.register_elements
         checked("layer_norm", normal((3, longest), mean=10), longest, device=roomy)
@@ -120,7 +123,6 @@ def every_transfer(device):
 
 
 def test_the_staged_path():
-    """The quick cases take it too, under the validation layer."""
     with opened(staged=True) as device:
         assert session_of(device).pool is not session_of(device).host_pool
         every_transfer(device)
@@ -142,9 +144,8 @@ def test_bindings_so_small_that_every_operation_is_split(serial):
             assert max(Counter(d.shader for d in call.plan.dispatches).values()) > 1, name
 
 
-def run_validated(staged):
+def move_data(staged):
     with opened(staged) as device:
-        passed(device, cases(quick=True))
         every_transfer(device)
     # Copies in pieces, a call over many submissions, and real flushes.
     Target.submission_bytes = MIB
@@ -154,10 +155,15 @@ def run_validated(staged):
         vknorm.layer_norm(vknorm.asarray(normal((8192, 64)), device=device), 64)  # left in flight
 
 
+def run_staged():
+    with opened(staged=True) as device:
+        passed(device, cases(quick=True))
+    move_data(staged=True)
+
+
 @pytest.mark.drivers
-@pytest.mark.parametrize(("driver", "staged"), [("swiftshader", True), ("llvmpipe", False)])
-def test_the_validation_layer_is_silent(driver, staged):
-    run_silently(run_validated, staged, VKNORM_DEVICE=driver, **VALIDATION)
+def test_the_staged_path_under_the_validation_layer():
+    run_silently(run_staged, VKNORM_DEVICE="swiftshader", **VALIDATION)
 
 
 def drop_the_barriers():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from drivers import dry_run
 from drivers.limits import declared, exceeded
+from support import table
 
 import vknorm
 from vknorm._planning.profiles import PROFILES
@@ -19,7 +20,6 @@ LIMITS = [
     "max_bindings",
     "max_binding_bytes",
 ]
-profiles = pytest.mark.parametrize("name", PROFILES)
 
 
 def test_the_names_are_the_promised_ones():
@@ -33,7 +33,7 @@ def test_the_minimum_is_what_vulkan_guarantees():
     assert not minimum.subgroups
 
 
-@profiles
+@table(name=PROFILES)
 def test_a_profile_lowers_limits_and_never_raises_them(name, device):
     with vknorm.Device(profile=name.upper()) as capped:
         for limit in LIMITS:
@@ -43,8 +43,7 @@ def test_a_profile_lowers_limits_and_never_raises_them(name, device):
         assert ("subgroups" in capped.info.features) == both
 
 
-@profiles
-@pytest.mark.parametrize("kind", ["discrete", "integrated", "cpu"])
+@table(every=2, name=PROFILES, kind=["discrete", "integrated", "cpu"])
 def test_large_tensors_are_planned_within_it(name, kind):
     target = replace(ROOMY, kind=kind).capped(PROFILES[name])
     for text, plan in dry_run.plans(target):
@@ -52,8 +51,7 @@ def test_large_tensors_are_planned_within_it(name, kind):
         assert not exceeded(plan, PROFILES[name]), text
 
 
-@profiles
-@pytest.mark.parametrize("forced", FORCED_PLANS)
+@table(every=5, name=PROFILES, forced=FORCED_PLANS)
 def test_forced_plans_stay_within_it(name, forced):
     target = replace(ROOMY, tuning=FORCED_PLANS[forced]).capped(PROFILES[name])
     for text, plan in dry_run.plans(target, most=1 << 22):

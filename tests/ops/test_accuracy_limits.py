@@ -5,7 +5,6 @@ import pytest
 from support import (
     ACTIVATIONS,
     DTYPES,
-    PLANS,
     SHAPED,
     affine,
     assert_same_bits,
@@ -13,6 +12,7 @@ from support import (
     example,
     normal,
     on,
+    plans_in_turn,
     table,
 )
 
@@ -33,7 +33,7 @@ def pair(result):
     return result if isinstance(result, tuple) else (result,)
 
 
-@table(every=2, plan=PLANS, call=CALLS, dtype=["float32", "float16"])
+@plans_in_turn(call=CALLS, dtype=["float32", "float16"])
 def test_a_special_value_spoils_only_its_own_group(plan, call, dtype):
     name, axis = call
     function, arguments = getattr(vknorm, name), example(name, SHAPE, channel_axis=axis)
@@ -52,7 +52,7 @@ def test_a_special_value_spoils_only_its_own_group(plan, call, dtype):
                     assert_same_bits(result[~np.isnan(spoiled)], before[~np.isnan(spoiled)])
 
 
-@table(every=2, plan=PLANS, call=CALLS, dtype=["float32", "float16"])
+@plans_in_turn(call=CALLS, dtype=["float32", "float16"])
 def test_the_same_call_gives_the_same_bits(plan, call, dtype):
     name, axis = call
     function, arguments = getattr(vknorm, name), example(name, SHAPE, channel_axis=axis)
@@ -64,7 +64,7 @@ def test_the_same_call_gives_the_same_bits(plan, call, dtype):
             assert_same_bits(a, b)
 
 
-@table(every=2, plan=PLANS, call=CALLS)
+@plans_in_turn(call=CALLS)
 def test_values_from_tiny_to_1e15(plan, call):
     name, axis = call
     arguments = example(name, SHAPE, channel_axis=axis)
@@ -84,7 +84,7 @@ def test_a_million_values_of_1e15_do_not_overflow(plan, name):
         checked(name, x, x.size if name.endswith("_norm") else 1)
 
 
-@table(every=2, plan=PLANS, call=[*CALLS[:3], ("instance_norm", -1)], dtype=["float32", "float16"])
+@plans_in_turn(call=[*CALLS[:3], ("instance_norm", -1)], dtype=["float32", "float16"])
 def test_a_constant_group_gives_its_bias(plan, call, dtype):
     name, axis = call
     arguments = example(name, SHAPE, channel_axis=axis)
@@ -96,7 +96,7 @@ def test_a_constant_group_gives_its_bias(plan, call, dtype):
             assert np.abs(y - bias).max() <= (1e-6 if dtype == "float32" else 2e-3)
 
 
-@table(every=2, plan=PLANS, axis=[1, -1])
+@plans_in_turn(axis=[1, -1])
 def test_a_constant_sum_gives_the_bias(plan, axis):
     x = np.rint(normal(SHAPE, deviation=100))
     values = affine(SHAPE[axis])

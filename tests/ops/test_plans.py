@@ -6,7 +6,6 @@ from support import (
     ACTIVATIONS,
     DTYPES,
     FUSING,
-    PLANS,
     SHAPED,
     affine,
     assert_same_bits,
@@ -14,6 +13,7 @@ from support import (
     example,
     normal,
     on,
+    plans_in_turn,
     table,
 )
 
@@ -32,9 +32,7 @@ def image(shape, dtype, layout):
     return np.ascontiguousarray(np.moveaxis(x, 1, LAYOUTS[layout]))
 
 
-@table(
-    every=6,
-    plan=PLANS,
+@plans_in_turn(
     case=[
         ((2, 32, 8, 8), 4),
         ((3, 15, 7, 11), 5),
@@ -54,16 +52,14 @@ def test_group_norm(plan, case, layout, dtype):
     assert y.dtype == x.dtype
 
 
-@table(every=3, plan=PLANS, shape=[(2, 5, 331), (3, 8, 4, 4)], layout=LAYOUTS, dtype=DTYPES)
+@plans_in_turn(shape=[(2, 5, 331), (3, 8, 4, 4)], layout=LAYOUTS, dtype=DTYPES)
 def test_instance_norm(plan, shape, layout, dtype):
     x = image(shape, dtype, layout)
     with on(plan):
         checked("instance_norm", x, **affine(shape[1]), channel_axis=LAYOUTS[layout])
 
 
-@table(
-    every=6,
-    plan=PLANS,
+@plans_in_turn(
     case=[((37, 3), 1), ((2, 5, 768), 1), ((7, 769), 1), ((3, 5, 7), 2), ((10007,), 1)],
     dtype=DTYPES,
     name=["layer_norm", "rms_norm"],
@@ -78,9 +74,7 @@ def test_layer_and_rms_norm(plan, case, dtype, name):
     assert y.dtype == DTYPES[dtype]
 
 
-@table(
-    every=6,
-    plan=PLANS,
+@plans_in_turn(
     case=[((2, 8, 4, 4), 1), ((3, 5, 7, 11), 1), ((3, 11, 7), -1), ((3, 5, 7, 2), 2), ((13, 5), 0)],
     dtype=DTYPES,
     name=["batch_norm", "scale_shift"],
@@ -92,9 +86,7 @@ def test_batch_norm_and_scale_shift(plan, case, dtype, name):
     assert y.dtype == DTYPES[dtype]
 
 
-@table(
-    every=6,
-    plan=PLANS,
+@plans_in_turn(
     case=[((5, 331), 1), ((2, 37, 5, 3), 1), ((67, 8), 0), ((3, 5, 7), (0, 2))],
     dtype=DTYPES,
     p=[1, 2],
@@ -109,9 +101,7 @@ def test_normalize(plan, case, dtype, p):
     np.testing.assert_allclose(norm, 1, rtol=1e-5 if dtype == "float32" else 4e-3)
 
 
-@table(
-    every=3,
-    plan=PLANS,
+@plans_in_turn(
     case=[((5, 331), -1), ((3, 5, 7, 11), (0, 2, 3)), ((3, 67, 8), 1), ((3, 5, 7), None)],
     dtype=DTYPES,
 )
@@ -136,9 +126,7 @@ def test_coefficients(plan, case, dtype):
     assert scale.dtype == shift.dtype == np.float32
 
 
-@table(
-    every=3,
-    plan=PLANS,
+@plans_in_turn(
     case=[
         ((2, 37, 4, 4), 1, 5, 0.75, "torch"),
         ((2, 13, 5, 7), 1, 4, 0.5, "onnx"),
@@ -157,7 +145,7 @@ def test_local_response_norm(plan, case, dtype):
     assert y.dtype == x.dtype
 
 
-@table(every=6, plan=PLANS, size=[3, 4], layout=LAYOUTS, dtype=DTYPES)
+@plans_in_turn(size=[3, 4], layout=LAYOUTS, dtype=DTYPES)
 def test_local_response_norm_within_a_channel(plan, size, layout, dtype):
     x = image((2, 3, 7, 11), dtype, layout)
     with on(plan):
@@ -166,7 +154,7 @@ def test_local_response_norm_within_a_channel(plan, size, layout, dtype):
         )
 
 
-@table(every=6, plan=PLANS, name=SHAPED, dtype=DTYPES)
+@plans_in_turn(name=SHAPED, dtype=DTYPES)
 def test_out_gives_the_same_bits_as_a_new_result_and_in_place_is_accurate(plan, name, dtype):
     x = normal((3, 6, 7, 11), dtype, mean=1)
     function, arguments = getattr(vknorm, name), example(name, x.shape)
@@ -182,7 +170,7 @@ def test_out_gives_the_same_bits_as_a_new_result_and_in_place_is_accurate(plan, 
             assert_accurate(np.asarray(own), name, x, **arguments)
 
 
-@table(every=4, plan=PLANS, name=FUSING, layout=LAYOUTS, dtype=["float32", "float16"])
+@plans_in_turn(name=FUSING, layout=LAYOUTS, dtype=["float32", "float16"])
 def test_every_fusion_at_once(plan, name, layout, dtype):
     x = image((3, 6, 5, 7), dtype, layout)
     arguments = example(name, x.shape, channel_axis=LAYOUTS[layout])
@@ -196,7 +184,7 @@ def test_every_fusion_at_once(plan, name, layout, dtype):
     np.testing.assert_allclose(total, exact, rtol=2.4e-7, atol=1e-6)
 
 
-@table(every=3, plan=PLANS, activation=ACTIVATIONS)
+@plans_in_turn(activation=ACTIVATIONS)
 def test_activations_on_each_plan(plan, activation):
     with on(plan):
         checked("layer_norm", normal((3, 512)), 512, np.full(512, 2.0), activation=activation)
@@ -208,7 +196,7 @@ def test_activations_in_each_operation(name, activation):
     checked(name, x, **example(name, x.shape), activation=activation)
 
 
-@table(every=3, plan=PLANS, dtype=DTYPES)
+@plans_in_turn(dtype=DTYPES)
 def test_the_stages_make_group_norm(plan, dtype):
     x, values = image((2, 6, 7, 11), dtype, "nchw"), affine(6)
     with on(plan):

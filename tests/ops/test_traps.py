@@ -141,7 +141,7 @@ def test_float16_lrn_does_not_overflow(plan):
     np.testing.assert_allclose(y[:, 2:-2].astype(float), 53.35, atol=2**-5)
 
 
-@table(every=3, forced=PLANS, activation=ACTIVATIONS)
+@table(every=8, forced=PLANS, activation=ACTIVATIONS)
 def test_activations_reach_their_limits(forced, activation):
     far = np.tile(np.float32([-1e4, -100, 100, 1e4]), 128)
     limits = {
