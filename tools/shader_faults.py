@@ -227,7 +227,7 @@ FAULTS = (
           "SEGMENT_IS_ONE_CHANNEL ? s.body", "SEGMENT_IS_ONE_CHANNEL ? s.start", "row_exchange"),
     Fault("full_segments_write_when_idle", "rows/traversal.glsl",
           "FULL_SEGMENTS ? s.live", "FULL_SEGMENTS ? true", "row_exchange",
-          unseen="they run workgroups in order, so a segment's owner writes it last"),
+          unseen="it is a race, and does no harm when a segment's owner writes last"),
     Fault("unconverted_without_pre_bias", "rows/streaming.glsl",
           "value_of(s, widen(unconverted[k], X_TYPE), index, WIDTH)",
           "widen(unconverted[k], X_TYPE)", "row_exchange"),
