@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import EXHAUSTIVE
+
 _TESTS = Path(__file__).resolve().parents[1]
 
 # Synchronization validation has to be asked for; newer layers read the last variable.
@@ -29,7 +31,7 @@ def run(function, *args, **variables):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=600,  # only turns a hang into a failure
+        timeout=3600 if EXHAUSTIVE else 600,  # only turns a hang into a failure
         check=False,
     )
     assert done.returncode == 0, f"status {done.returncode}\n{(done.stdout + done.stderr)[-5000:]}"
