@@ -28,7 +28,7 @@ void store_row(Segment s, Segment own, vec2 by) {
         uint index = s.body + (MEMBER + k * TEAM) * WIDTH;
         if (index - own.body < own.packs * WIDTH) {
             if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
-            standardize(index, held[k], by, affine[k], WIDTH);
+            standardize(index, held[k], by, affine[EARLY_AFFINE && STEADY_AFFINE ? 0 : k], WIDTH);
         }
     }
     [[unroll]] for (uint k = 0; k < EDGES; k++) {

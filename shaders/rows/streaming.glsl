@@ -39,7 +39,7 @@ void store_round(Segment s, uint first, uint step, vec2 by) {
         if (has_pack(s, pack)) {
             if (UNCONVERTED) held[k] = value_of(s, widen(unconverted[k], X_TYPE), index, WIDTH);
             if (!EARLY_AFFINE) affine[k] = affine_for(s, index, WIDTH);
-            standardize(index, held[k], by, affine[k], WIDTH);
+            standardize(index, held[k], by, affine[EARLY_AFFINE && STEADY_AFFINE ? 0 : k], WIDTH);
         }
     }
 }

@@ -40,5 +40,6 @@ float largest(Pack a) {
 #define load_sum(segment, index, width) load_scores(index, width)
 #define value_of(segment, x, index, width) scores_of(x, index, width)
 #define Affine bool
+#define STEADY_AFFINE false
 #define affine_for(segment, index, width) false
 #define steady_until(segment, index, end) (end)

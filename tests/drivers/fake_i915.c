@@ -3,9 +3,13 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Mesa prints its listings a few letters at a time, which would take half of the test's time. */
+__attribute__((constructor)) static void buffer_lines(void) { setvbuf(stderr, 0, _IOLBF, 0); }
 
 /* libdrm's drmDevice. Mapping this node gives fresh memory. */
 static char *nodes[] = {"/dev/zero", "/dev/zero", "/dev/zero"};

@@ -43,11 +43,20 @@ def compile_pipelines(hardware, pipelines):
         made.get(library()[name], words)
 
 
+def constants_of(pipeline):
+    name, words = pipeline
+    return {c.name: words[c.id] for c in library()[name].interface.constants}
+
+
 def fullness(pipeline):
     """How many values an invocation holds, and then how much is fused."""
-    name, words = pipeline
-    given = {c.name: words[c.id] for c in library()[name].interface.constants}
-    return given.get("WIDTH", 1) * given.get("PACKS", 1), sum(map(bool, words))
+    given = constants_of(pipeline)
+    return given.get("WIDTH", 1) * given.get("PACKS", 1), sum(map(bool, given.values()))
+
+
+def holds_uniform_weights(pipeline):
+    """On AMD those take scalar registers, which run out by themselves."""
+    return all(map(constants_of(pipeline).get, ("EARLY_AFFINE", "ROW_IS_ONE_CHANNEL")))
 
 
 def compile_planned(vendor, kind):
@@ -57,7 +66,8 @@ def compile_planned(vendor, kind):
     target = target_of(hardware)
     pipelines = dry_run.pipelines(target)
     if not EXHAUSTIVE:
-        fullest = {key[0]: key for key in sorted(pipelines, key=fullness)}
+        ranked = sorted(pipelines, key=fullness)
+        fullest = {(key[0], holds_uniform_weights(key)): key for key in ranked}
         pipelines = {key: pipelines[key] for key in fullest.values()}
     for tuning in (target.tuning, *FORCED_PLANS.values()):
         for bindings, subgroups in ((4, False), (4, True), (8, False), (8, True)):
