@@ -6,6 +6,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "queue.hpp"
 
 namespace nb = nanobind;
@@ -66,6 +69,12 @@ NB_MODULE(_native, m) {
     nb::register_exception_translator(translate, error);
 
     m.def("abandon", [] { abandoned = true; });
+    m.def("skip_exit_handlers", [] {
+#ifdef __GLIBC__
+        // The last to be registered runs first, and after Python has finished.
+        on_exit([](int status, void*) { std::fflush(nullptr), std::_Exit(status); }, nullptr);
+#endif
+    });
     m.def("live_objects", [] {
         nb::dict counts;
         counts["devices"] = census.devices.load();

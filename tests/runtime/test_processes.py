@@ -1,6 +1,7 @@
 """Exit, spawn and fork."""
 
 import atexit
+import ctypes
 import faulthandler
 import multiprocessing
 import os
@@ -10,12 +11,12 @@ import threading
 import warnings
 
 import pytest
-from drivers.processes import run_silently
+from drivers.processes import run, run_silently
 from runtime.rigs import once, session_of
 from support import checked, normal, raises
 
 import vknorm
-from vknorm._runtime import _native
+from vknorm._runtime import _native, hardware
 from vknorm.testing import assert_accurate
 
 FORKED = (
@@ -162,3 +163,21 @@ def fork_during_a_call(whole_exit):
 @pytest.mark.parametrize("whole_exit", [False, True], ids=["as a worker ends", "as a script ends"])
 def test_a_forked_child_is_told_to_use_spawn_and_the_parent_goes_on(whole_exit):
     run_silently(fork_during_a_call, whole_exit)
+
+
+def fork_beside_a_fatal_exit_handler(quirk):
+    hardware.quirks_of = lambda *driver: frozenset([quirk])
+    vknorm.devices()
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(99), None)
+    atexit.register(print, "Python's handlers ran")
+    if (child := os.fork()) == 0:
+        sys.exit(3)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    os._exit(0)
+
+
+@pytest.mark.parametrize(("quirk", "status"), [("fatal_exit_after_fork", 3), ("another", 99)])
+def test_a_forked_child_skips_native_exit_handlers_only_where_a_drivers_is_fatal(quirk, status):
+    done = run(fork_beside_a_fatal_exit_handler, quirk)
+    assert done.stdout == f"Python's handlers ran\n{status}\n"

@@ -1,9 +1,10 @@
 """What the physical devices report, and which of their memory types to use."""
 
 import functools
+import os
 from dataclasses import dataclass
 
-from vknorm._runtime import features, loader
+from vknorm._runtime import _native, features, loader
 from vknorm._runtime.quirks import quirks_of
 from vknorm._shaders.needs import SUBGROUP_FEATURES
 
@@ -139,6 +140,8 @@ def all_hardware() -> tuple[Hardware, ...]:
         operations = facts.pop("subgroup_operations", 0)
         names.update(name for bit, name in enumerate(SUBGROUP_FEATURES) if operations >> bit & 1)
         found.append(Hardware(index, features=frozenset(names), **facts))
+    if any("fatal_exit_after_fork" in each.quirks for each in found) and hasattr(os, "fork"):
+        os.register_at_fork(after_in_child=_native.skip_exit_handlers)
     return tuple(found)
 
 

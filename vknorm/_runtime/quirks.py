@@ -59,6 +59,10 @@ QUIRKS = (
         devices=range(0x2300, 0x2380),
     ),
     Quirk(
+        "fatal_exit_after_fork", (NVIDIA,),
+        "measured with driver 580: its exit handler crashes a forked child, and the parent hangs",
+    ),
+    Quirk(
         "pins_for_writing", (INTEL_MESA,),
         "i915 imports pages that cannot be written, then loses the device at submission",
     ),
