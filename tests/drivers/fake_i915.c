@@ -8,9 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Mesa prints its listings a few letters at a time, which would take half of the test's time. */
-__attribute__((constructor)) static void buffer_lines(void) { setvbuf(stderr, 0, _IOLBF, 0); }
-
 /* libdrm's drmDevice. Mapping this node gives fresh memory. */
 static char *nodes[] = {"/dev/zero", "/dev/zero", "/dev/zero"};
 static uint16_t bus[3], pci[5] = {0x8086};
@@ -27,6 +24,9 @@ int drmGetDevice2(int fd, uint32_t flags, void **out) {
 }
 
 int drmGetDevices2(uint32_t flags, void **out, int most) {
+    /* Mesa prints its listings a few letters at a time, which would take most of the test's time. */
+    static char line[4096];
+    setvbuf(stderr, line, _IOLBF, sizeof line);
     if (out) drmGetDevice2(0, 0, out);
     return 1;
 }
