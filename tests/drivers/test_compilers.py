@@ -2,6 +2,7 @@
 registers.
 """
 
+import itertools
 import re
 import subprocess
 import sys
@@ -81,6 +82,18 @@ def compile_planned(vendor, kind):
     compile_pipelines(hardware, pipelines)
 
 
+def compile_skewed_windows(vendor):
+    """Planes of 8n ± 3 elements make the windows of neighbouring lines overlap the least."""
+    hardware, pipelines = select(NAMES[vendor]), {}
+    for plane, size in itertools.product(range(49, 56) if EXHAUSTIVE else [51], (5, 6, 7, 9)):
+        x, slow = dry_run.tensor((32, 64, plane), "float16"), {"beta": 0.3, "activation": "gelu"}
+        (step,) = dry_run.plan(
+            target_of(hardware), "local_response_norm", x, size, **slow
+        ).dispatches
+        pipelines[step.shader.name, step.shader.constant_words(step.constants)] = f"{plane} {size}"
+    compile_pipelines(hardware, pipelines)
+
+
 def compile_too_much(vendor):
     target = Target(max_invocations=1024, max_bindings=8)
     (dispatch,) = dry_run.plan(target, "layer_norm", dry_run.tensor((4096, 1024)), 1024).dispatches
@@ -124,6 +137,11 @@ def test_no_variant_spills(spills, vendor, chip, kind):
     assert compiled == set(library().names) if EXHAUSTIVE else len(compiled) >= 25
     spilling = [f"{counts} in {pipeline}" for pipeline, counts in found.items() if any(counts)]
     assert not spilling, "\n".join(spilling)
+
+
+def test_no_window_over_odd_planes_spills(spills):
+    found = spills("intel", "9a49", compile_skewed_windows)
+    assert len(found) >= 4 and not {name: counts for name, counts in found.items() if any(counts)}
 
 
 @pytest.mark.parametrize(("vendor", "chip"), [("amd", "renoir"), ("intel", "9a49")])
