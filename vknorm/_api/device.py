@@ -65,6 +65,7 @@ def target_of(hardware: Hardware) -> Target:
         truncates_halves="rounds_halves" not in hardware.quirks,
         exchanges="exchange_is_fast" in hardware.quirks,
         slow_wide_multiply="slow_wide_multiply" in hardware.quirks,
+        few_registers="few_registers" in hardware.quirks,
         dispatch_bytes=_SHORT_DISPATCH_BYTES if "short_dispatches" in hardware.quirks else None,
         cores=hardware.cores or _CORES.get(hardware.kind, Target.cores),
         **{

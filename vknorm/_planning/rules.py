@@ -3,7 +3,7 @@
 Those of a discrete GPU were fitted to an H100. The others are cautious guesses.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -146,4 +146,8 @@ DISCRETE = Rules(
     reread_cuts=((2, 4), (1, 4), (1, 6), (2, 8)),
     split_packs=(4, 8),
     reread_packs=(4, 8, 16),
+)
+# The same, less what Intel's compiler would spill.
+FEW_REGISTERS = replace(
+    DISCRETE, most_held=64, reread_cuts=((2, 4), (1, 4), (1, 4), (2, 8)), reread_packs=(4, 8)
 )

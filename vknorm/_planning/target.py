@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vknorm._planning.rules import DISCRETE, MODEST, Rules
+from vknorm._planning.rules import DISCRETE, FEW_REGISTERS, MODEST, Rules
 from vknorm._planning.winners import Chosen, ProblemClass, Winners
 from vknorm._shaders.library import Library
 from vknorm._shaders.needs import SUBGROUP_FEATURES
@@ -88,6 +88,7 @@ class Target:
     shaders: Library | None = None  # instead of the package's own
     max_push_bytes: int = 128
     slow_wide_multiply: bool = False
+    few_registers: bool = False
     dispatch_bytes: int | None = None  # of one operand, where the watchdog is strict
     may_wait: bool = True  # whether a plan may have workgroups wait for each other; no export does
     exchanges: bool = False  # whether the planner's own choices do
@@ -99,7 +100,8 @@ class Target:
 
     @property
     def rules(self) -> Rules:
-        return DISCRETE if self.kind == "discrete" else MODEST
+        discrete = FEW_REGISTERS if self.few_registers else DISCRETE
+        return discrete if self.kind == "discrete" else MODEST
 
     @property
     def serial(self) -> bool:

@@ -63,6 +63,10 @@ QUIRKS = (
         "measured with driver 580: its exit handler crashes a forked child, and the parent hangs",
     ),
     Quirk(
+        "few_registers", (INTEL_MESA,),
+        "an invocation has 128 at the most; the plans of other discrete GPUs spill on an Arc A770",
+    ),
+    Quirk(
         "pins_for_writing", (INTEL_MESA,),
         "i915 imports pages that cannot be written, then loses the device at submission",
     ),
