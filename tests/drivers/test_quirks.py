@@ -97,12 +97,12 @@ def test_halves_are_rounded_by_hand_unless_the_driver_is_known_to(driver, carefu
 
 
 @pytest.mark.parametrize(
-    ("driver", "packs"), [(quirks.NVIDIA, [26, 16]), (quirks.INTEL_MESA, [13, 8])]
+    ("driver", "packs"), [(quirks.NVIDIA, [20, 16]), (quirks.INTEL_MESA, [10, 8])]
 )
 def test_a_discrete_intel_gpu_holds_less_in_registers(driver, packs):
     large = {"max_invocations": 1024, "max_shared_bytes": 1 << 15, "cores": 32}
     target = replace(target_of(gpu(driver, **large)), kind="discrete")
-    images = (dry_run.tensor((32, 256, 56, 56), channels_last=last) for last in (False, True))
+    images = (dry_run.tensor((32, 256, 48, 48), channels_last=last) for last in (False, True))
     plans = [dry_run.plan(target, "group_norm", x, 32) for x in images]
     assert [plan.dispatches[0].constants["PACKS"] for plan in plans] == packs
 

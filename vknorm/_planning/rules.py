@@ -147,7 +147,5 @@ DISCRETE = Rules(
     split_packs=(4, 8),
     reread_packs=(4, 8, 16),
 )
-# The same, less what Intel's compiler would spill.
-FEW_REGISTERS = replace(
-    DISCRETE, most_held=64, reread_cuts=((2, 4), (1, 4), (1, 4), (2, 8)), reread_packs=(4, 8)
-)
+# The same, less what Intel's compiler would spill. A workgroup over 512 halves its registers.
+FEW_REGISTERS = replace(DISCRETE, largest_workgroup=512, most_held=64, reread_packs=(4, 8))
