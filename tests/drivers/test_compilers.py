@@ -15,6 +15,7 @@ from drivers.processes import run
 from support import EXHAUSTIVE
 
 from vknorm._api.device import select, target_of
+from vknorm._core.view import dense
 from vknorm._planning.target import FORCED_PLANS, Target
 from vknorm._runtime.pipelines import Pipelines
 from vknorm._runtime.session import open_context
@@ -85,12 +86,15 @@ def compile_planned(vendor, kind):
 def compile_skewed_windows(vendor):
     """Planes of 8n ± 3 elements make the windows of neighbouring lines overlap the least."""
     hardware, pipelines = select(NAMES[vendor]), {}
-    for plane, size in itertools.product(range(49, 56) if EXHAUSTIVE else [51], (5, 6, 7, 9)):
-        x, slow = dry_run.tensor((32, 64, plane), "float16"), {"beta": 0.3, "activation": "gelu"}
+    cases = itertools.product(("float16", "bfloat16"), range(49, 56), range(5, 10))
+    for dtype, plane, size in cases if EXHAUSTIVE else [("bfloat16", 51, n) for n in (5, 7, 8, 9)]:
+        x, slow = dense(dtype, (32, 64, plane)), {"beta": 0.3, "activation": "gelu"}
         (step,) = dry_run.plan(
             target_of(hardware), "local_response_norm", x, size, **slow
         ).dispatches
-        pipelines[step.shader.name, step.shader.constant_words(step.constants)] = f"{plane} {size}"
+        pipelines[step.shader.name, step.shader.constant_words(step.constants)] = (
+            f"{dtype} {plane} {size}"
+        )
     compile_pipelines(hardware, pipelines)
 
 
@@ -139,8 +143,9 @@ def test_no_variant_spills(spills, vendor, chip, kind):
     assert not spilling, "\n".join(spilling)
 
 
-def test_no_window_over_odd_planes_spills(spills):
-    found = spills("intel", "9a49", compile_skewed_windows)
+@pytest.mark.parametrize("chip", ["9a49"] + ["5917", "56a0"] * EXHAUSTIVE)
+def test_no_window_over_odd_planes_spills(spills, chip):
+    found = spills("intel", chip, compile_skewed_windows)
     assert len(found) >= 4 and not {name: counts for name, counts in found.items() if any(counts)}
 
 

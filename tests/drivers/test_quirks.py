@@ -97,14 +97,15 @@ def test_halves_are_rounded_by_hand_unless_the_driver_is_known_to(driver, carefu
 
 
 @pytest.mark.parametrize(
-    ("driver", "packs"), [(quirks.NVIDIA, [20, 16]), (quirks.INTEL_MESA, [10, 8])]
+    ("driver", "sizes"), [(quirks.NVIDIA, [20, 16, 1024]), (quirks.INTEL_MESA, [10, 8, 512])]
 )
-def test_a_discrete_intel_gpu_holds_less_in_registers(driver, packs):
+def test_a_discrete_intel_gpu_holds_less_in_registers(driver, sizes):
     large = {"max_invocations": 1024, "max_shared_bytes": 1 << 15, "cores": 32}
     target = replace(target_of(gpu(driver, **large)), kind="discrete")
     images = (dry_run.tensor((32, 256, 48, 48), channels_last=last) for last in (False, True))
     plans = [dry_run.plan(target, "group_norm", x, 32) for x in images]
-    assert [plan.dispatches[0].constants["PACKS"] for plan in plans] == packs
+    packs = [plan.dispatches[0].constants["PACKS"] for plan in plans]
+    assert [*packs, target.largest_workgroup()] == sizes
 
 
 def test_subgroups_of_one_are_not_used():

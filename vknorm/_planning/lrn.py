@@ -11,8 +11,8 @@ from vknorm._planning.strided import Staging
 
 # The widest windows that are held in registers.
 _REGISTER_WINDOW, _REGISTER_SQUARE = 9, 7
-# Beyond this, Intel's 128 registers hold the windows of only two lines of 8 elements.
-_WINDOW_OF_MANY_LINES = 5
+# The elements under the windows of an invocation's packs of 8. Intel's compiler spills more.
+_MOST_HELD = 100
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,9 @@ def _planar(dense: _Dense, channels: int, plane: int) -> None:
     pitch, volume = plane - skew, channels * plane
     across = pitch // width
     lines = target.rules.lrn_lines[0 if width == 8 else 1 if dense.x.itemsize == 2 else 2]
-    if width == 8 and dense.window["SIZE"] > _WINDOW_OF_MANY_LINES:
-        lines = 2
+    halo_lines = dense.before + dense.after
+    while width == 8 and (lines + halo_lines) * (width + (lines - 1) * abs(skew)) > _MOST_HELD:
+        lines -= 1
     aside = ceil_div(max(dense.before, dense.after) * abs(skew), width)
     if (lines + dense.window["SIZE"]) * pitch > MAX_ELEMENTS // 2:
         raise DoesNotFit

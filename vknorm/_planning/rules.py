@@ -1,6 +1,6 @@
 """The numbers that schedules are chosen by. They decide speed, and never whether a plan is right.
 
-Those of a discrete GPU were fitted to an H100. The others are cautious guesses.
+Those of a discrete GPU were fitted to an H100. The modest ones are cautious guesses.
 """
 
 from dataclasses import dataclass, replace
