@@ -69,10 +69,14 @@ def plans(target, most=math.inf) -> Iterator[tuple[str, Plan]]:
     yield "a ** b", prepare(ARITHMETIC, [a, b], ["RAISE", 0, False], target, 1 << 40).plan
 
 
-def pipelines(target, most=math.inf) -> dict[tuple[str, tuple[int, ...]], str]:
+def pipelines(target, most=math.inf):
+    return pipelines_of(plans(target, most))
+
+
+def pipelines_of(described) -> dict[tuple[str, tuple[int, ...]], str]:
     """(shader, constant words) -> the constants by name, and a call that needs them."""
     found = {}
-    for text, planned in plans(target, most):
+    for text, planned in described:
         for dispatch in planned.dispatches:
             words = dispatch.shader.constant_words(dispatch.constants)
             found.setdefault(

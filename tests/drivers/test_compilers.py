@@ -85,17 +85,14 @@ def compile_planned(vendor, kind):
 
 def compile_skewed_windows(vendor):
     """Planes of 8n ± 3 elements make the windows of neighbouring lines overlap the least."""
-    hardware, pipelines = select(NAMES[vendor]), {}
+    hardware, plans = select(NAMES[vendor]), []
     cases = itertools.product(("float16", "bfloat16"), range(49, 56), range(5, 10))
     for dtype, plane, size in cases if EXHAUSTIVE else [("bfloat16", 51, n) for n in (5, 7, 8, 9)]:
         x, slow = dense(dtype, (32, 64, plane)), {"beta": 0.3, "activation": "gelu"}
-        (step,) = dry_run.plan(
-            target_of(hardware), "local_response_norm", x, size, **slow
-        ).dispatches
-        pipelines[step.shader.name, step.shader.constant_words(step.constants)] = (
-            f"{dtype} {plane} {size}"
-        )
-    compile_pipelines(hardware, pipelines)
+        plan = dry_run.plan(target_of(hardware), "local_response_norm", x, size, **slow)
+        assert len(plan.dispatches) == 1
+        plans.append((f"{dtype} {plane} {size}", plan))
+    compile_pipelines(hardware, dry_run.pipelines_of(plans))
 
 
 def compile_too_much(vendor):
