@@ -270,6 +270,24 @@ def test_a_graph_takes_ordinary_data(eps):
         assert_same_bits(graph(data), graph(data.astype(np.float32)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: vknorm.layer_norm(x * 1e9, 4),
+        lambda x: vknorm.layer_norm(1e3 * (1e6 * x), 4),
+        lambda x: vknorm.rms_norm((x - 1) / 1e-9, 4),
+        lambda x: vknorm.layer_norm(x * np.full(4, 1e9, np.float32), 4),
+        lambda x: vknorm.moments(np.exp(20 * x), 1),
+        lambda x: vknorm.softmax(x, scale=1e9),
+        lambda x: vknorm.scale_shift(x, np.float32(1e9), np.float32(-1e9)),
+    ],
+)
+def test_a_graph_refuses_a_small_argument_whose_rounding_it_would_enlarge(function):
+    x = 1 + 1e-10 * STEPS
+    with raises(ValueError, BLURRED.format("array 0")):
+        vknorm.capture(function, x)(x)
+
+
 def test_a_graph_takes_ordinary_masks():
     x, mask = normal((2, 4), "float64"), np.array([[0, 0, -1e9 - 0.1, -np.inf], [-1e9] * 4])
     graph = vknorm.capture(lambda x, mask: vknorm.softmax(x, mask=mask), x, mask)

@@ -3,9 +3,10 @@
 The recorded calls get float32, so the host cannot take an offset off for them. Instead it follows
 the argument through the copies and the arithmetic of the recording, once as it is and once rounded,
 and compares the two wherever they reach an operation that depends on differences. Only an argument
-with large values costs this work.
+whose values are large, or that the graph may enlarge, costs this work.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -37,6 +38,10 @@ _STAND_INS: dict[str, Callable[[_Pair], _Pair]] = {
     "erf": np.tanh,
     "expit": lambda a: np.tanh(a / 2) / 2,
 }
+# None of these moves its result by more than its operands move.
+_GENTLE = frozenset(
+    {"add", "subtract", "positive", "negative", "absolute", "minimum", "maximum", "clip", "where"}
+)
 _NEGLIGIBLE_SCORE = -20  # this far below the largest, a score has no share worth keeping
 
 
@@ -51,7 +56,7 @@ def check_arguments(
         if not (wide.is_wide(array.dtype) and array.size):
             continue
         eps = _smallest_eps(recording)
-        if eps is None or not wide.can_blur(array, eps):
+        if eps is None or not wide.can_blur(array, eps, _largest_gain(recording, stand_in.storage)):
             continue
         name = f"array {slot}"
         with np.errstate(all="ignore"):
@@ -77,6 +82,53 @@ def _smallest_eps(recording: Recording) -> float | None:
 
 def _eps(scalars: Mapping[str, float]) -> float:
     return scalars.get("eps") or wide.DEFAULT_EPS
+
+
+def _largest_gain(recording: Recording, argument: Storage) -> float:
+    """The most that an error in the argument may grow, up to a call that depends on differences."""
+    gains: dict[object, float] = {argument: 1}
+    largest = 1.0
+    for call, buffers, reads, writes in recording.steps:
+        gain = sum(gains.get(buffers[view.slot], 0) for view in reads)
+        if not gain:
+            continue
+        match problem := unfloated(call.problem):
+            case ScaleShift() | Coefficients():
+                return math.inf  # Their factors are arrays, whose values may change.
+            case Softmax():
+                largest = max(largest, gain * abs(call.scalars["scale"]))
+                continue
+            case Moments() | Normalize():
+                largest = max(largest, gain)
+                total = getattr(problem, "sum", None)
+                writes = [total] if total else []
+            case Elementwise():
+                gain *= _slope(problem, call.scalars)
+            case Copy() | Gather() | Scatter() | Launch():
+                pass
+            case _:
+                continue
+        for view in writes:
+            gains[buffers[view.slot]] = max(gain, gains.get(buffers[view.slot], 0))
+    return largest
+
+
+def _slope(problem: Elementwise, scalars: Mapping[str, float]) -> float:
+    """A bound on the function's slope, which is at least 1, and infinite if none is known."""
+    match problem.function, problem.operands:
+        case "multiply", (None, _):
+            slope = abs(_number(scalars[NAMES[0]]))
+        case "multiply", (_, None):
+            slope = abs(_number(scalars[NAMES[1]]))
+        case "divide", (_, None) if divisor := _number(scalars[NAMES[1]]):
+            slope = abs(1 / divisor)
+        case function, _:
+            slope = 1 if function in _GENTLE else math.inf
+    return max(1, slope)
+
+
+def _number(bits: float) -> float:
+    return float(np.array(bits, np.uint32).view(np.float32))
 
 
 class _Follower:

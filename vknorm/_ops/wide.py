@@ -201,9 +201,9 @@ def exact(name: str, array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.float64)
 
 
-def can_blur(array: NDArray[Any], eps: float) -> bool:
-    """A quick test, which spares ordinary data the passes of `differ`."""
-    error = _largest_size(array) * _ROUNDING
+def can_blur(array: NDArray[Any], eps: float, gain: float = 1) -> bool:
+    """A quick test, which spares ordinary data the passes of `differ`. Errors grow by `gain`."""
+    error = _largest_size(array) * _ROUNDING * gain
     return bool(error > TOLERATED_SHARE * eps**0.5)
 
 
