@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -197,6 +198,22 @@ def test_a_negative_power_of_integers_raises_at_the_next_wait():
     message = "integers were raised to a negative integer power, in work queued before this"
     with raises(ValueError, message):
         apply("power", np.array([2, 2]), np.array([3, -1]))
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+@pytest.mark.parametrize(("mistake", "kind"), [(np.take, IndexError), (np.power, ValueError)])
+def test_another_threads_wait_cannot_take_an_error_away(device, mistake, kind, in_graph):
+    arrays = up(np.array([1, 2])), up(np.array([0, -3]))
+    call = vknorm.capture(mistake, *arrays) if in_graph else mistake
+    device.synchronize()
+    with ThreadPoolExecutor(1) as culprit, ThreadPoolExecutor(1) as bystander:
+        bystander.submit(device.synchronize).result()
+        result = culprit.submit(call, *arrays).result()
+        for wait in result.numpy, lambda: culprit.submit(result.numpy).result():
+            with pytest.raises(kind, match="in work queued before this"):
+                wait()
+        for thread in culprit, bystander:
+            assert thread.submit(arrays[0].tolist).result() == [1, 2]
 
 
 @pytest.mark.parametrize("in_graph", [False, True])

@@ -48,15 +48,26 @@ def apply(
         exponent = operands[1]
         if type(exponent) is Resident:
             if dtypes[1].startswith("int") and exponent.view.dtype.startswith("int"):
-                arrays[-1] = fault_word(engine, NEGATIVE_POWER)
+                with engine.session.lock:
+                    arrays[-1] = fault_word(engine, NEGATIVE_POWER)
+                    return _apply(engine, arrays, (function, dtypes), numbers, out)
         elif dtypes[1] in INTEGERS and exponent < 0:
             raise ValueError("Integers to negative integer powers are not allowed.")
         elif exponent in _POWERS:
             return apply(_POWERS[exponent], operands[:1], dtypes[1:], out)
+    return _apply(engine, arrays, (function, dtypes), numbers, out)
 
+
+def _apply(
+    engine: Engine,
+    arrays: Sequence[Resident | None],
+    options: tuple[Any, ...],
+    numbers: dict[str, bytes],
+    out: Resident | None,
+) -> Resident:
     if out is None:
-        return _execute(engine, APPLY, arrays, (function, dtypes), numbers)[0]
-    _execute(engine, APPLY_INTO, [*arrays, out], (function, dtypes), numbers)
+        return _execute(engine, APPLY, arrays, options, numbers)[0]
+    _execute(engine, APPLY_INTO, [*arrays, out], options, numbers)
     return out
 
 
@@ -135,7 +146,8 @@ def _trimmed(view: View, shape: Shape) -> View:
 def gather(x: Resident, ids: Resident, axis: int) -> Resident:
     """As `np.take`. An id out of range raises IndexError at the next wait."""
     engine = x.storage.engine
-    result: Resident = execute(engine, GATHER, (x, ids, fault_word(engine, INDEX)), (axis,))[0]
+    with engine.session.lock:
+        result: Resident = execute(engine, GATHER, (x, ids, fault_word(engine, INDEX)), (axis,))[0]
     return result
 
 
@@ -147,4 +159,5 @@ def scatter(target: Resident, ids: Resident, axis: int, value: Resident | float)
         x, numbers = value._replace(view=_trimmed(value.view, shape)), {}
     else:
         x, numbers = None, {"x": number_bytes(value, target.view.dtype)}
-    _execute(engine, SCATTER, (x, ids, fault_word(engine, INDEX), target), (axis,), numbers)
+    with engine.session.lock:
+        _execute(engine, SCATTER, (x, ids, fault_word(engine, INDEX), target), (axis,), numbers)

@@ -68,6 +68,8 @@ class Replay:
         )
         self._live = {storage: uses for storage, uses in recording.uses.items() if storage.span}
         self.live_spans = [storage.span for storage in self._live]
+        faults = self.session.faults
+        self._may_fault = bool(faults and faults.loan.item.span in self.live_spans)
         # A number has memory of its own, so the dispatches that read it are recorded once too.
         self._numbers: dict[int, tuple[Variable, Resident]] = {
             slot: (variable, array._replace(storage=allocate(self.engine, _NUMBER_BYTES)))
@@ -152,6 +154,8 @@ class Replay:
         if recorded is None:
             recorded = session.recorded.by_program[job.program] = self.recorded()
         spans += recorded.scratch
+        if self._may_fault and session.faults:
+            session.faults.note_thread()
         session.stream.run(recorded.program, spans, job.push)
         if len(job.call.plan.dispatches) >= _LONG_GRAPH:
             session.stream.start()

@@ -46,7 +46,12 @@ def download(engine: Engine, array: Resident) -> NDArray[Any]:
 
 @in_session
 def fault_word(engine: Engine, fault: int) -> Resident:
-    """The word that a shader sets so that the next wait raises that error."""
+    """The word that a shader sets so that the next wait raises that error.
+
+    The caller holds the session's lock until it has queued that shader, so that no other thread's
+    wait comes in between.
+    """
     session = engine.session
     session.faults = session.faults or Faults(session.context, session.host_pool)
+    session.faults.note_thread()
     return Resident(Storage(engine, session.faults.loan), View("uint32", (), (), fault))
