@@ -270,3 +270,25 @@ def test_scipys_functions_stay_on_the_device(name):
     result = function(vknorm.asarray(x))
     assert (type(result), result.dtype, result.itemsize) == (vknorm.Array, x.dtype, 4)
     np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda t, start: t - 1.7e9,
+        lambda t, start: t - start,
+        lambda t, start: 1700000015.25 - t,
+        lambda t, start: -1700000015.25 + t,
+        lambda t, start: t - np.float64(1700000015.25),
+        lambda t, start: t + np.linspace(-1700000015.25, -1700000100, 4),
+        lambda t, start: start - np.arange(1700000000, 1700000004),
+        lambda t, start: t + np.array([np.inf, -np.inf, np.nan, -1700000015.25]),
+        lambda t, start: np.subtract(t, 1700000015.25, out=np.zeros_like(t, np.float32)),
+    ],
+)
+def test_a_float_that_cancels_large_integers_leaves_their_last_digits(expression):
+    times, start = 1_700_000_000 + np.array([0, 10, 20, 31]), np.float32([1.7e9])
+    for _ in range(2):  # A repeated call may take a shorter way.
+        assert_follows(expression, times, start)
+    graph = vknorm.capture(expression, times, start)
+    np.testing.assert_array_equal(graph(times, start), np.float32(expression(times, start)))

@@ -23,6 +23,7 @@ from vknorm._core.view import INTEGERS
 from vknorm._execution import elementwise, products
 from vknorm._execution.engine import Engine, Resident
 from vknorm._execution.numbers import Variable, variable_of
+from vknorm._ops.elementwise import wide_term
 
 # SciPy is no dependency, so its ufuncs are known by name.
 _OF_SCIPY = ("erf", "expit")
@@ -35,6 +36,8 @@ _MIRRORED: dict[np.ufunc, np.ufunc] = {
     np.greater: np.less,
     np.greater_equal: np.less_equal,
 }
+# Beside an integer, rounding a float by less than this is not worth another pass.
+_NEGLIGIBLE_REST = 1e-6
 # The dtypes of a loop, by the ufunc, the kinds of its operands and the dtype of `out`.
 _loops: dict[tuple[Any, ...], tuple[str, ...]] = {}
 # The same for the calls whose operands need no preparing, with its type for each number.
@@ -76,6 +79,9 @@ def _compute_any(
             return result
         ufunc, operands = _exact_comparison(ufunc, *operands)
     dtypes = _loop((ufunc, *map(kind_of, operands), out and out.view.dtype))
+    at = wide_term(ufunc.__name__, dtypes[0], [*map(kind_of, operands)])
+    if at is not None and not all(isinstance(each, Resident) for each in operands):
+        return _sum_with_host_term(ufunc.__name__, operands, dtypes, out)
     if _needs_no_preparing(ufunc, key, dtypes):
         _direct_loops[key] = dtypes
     if ufunc is np.matmul:
@@ -86,6 +92,20 @@ def _compute_any(
         )
         return products.matmul(a, b, dtypes[-1], out)
     return apply(ufunc.__name__, operands, dtypes, out)
+
+
+def _sum_with_host_term(
+    function: str, operands: Sequence[Operand], dtypes: tuple[str, ...], out: Resident | None
+) -> Resident:
+    """Keep the digits of `times - start`: what float32 rounds off `start` gets a second pass."""
+    at = int(isinstance(operands[0], Resident))
+    term = np.asarray(operands[at], np.float64)
+    with np.errstate(all="ignore"):
+        rest = np.nan_to_num(term - term.astype(np.float32), posinf=0, neginf=0)
+    if not (isinstance(operands[1 - at], Resident) and np.any(abs(rest) > _NEGLIGIBLE_REST)):
+        return apply(function, operands, dtypes, out)
+    rough = apply(function, operands, dtypes)
+    return apply(function if at else "add", (rough, np.asarray(rest)), dtypes, out)
 
 
 def _is_array(operand: Operand) -> bool:

@@ -16,6 +16,7 @@ from vknorm._ops.declaration import AnyInput, Operation, OtherOutput, Result
 from vknorm._ops.operands import broadcasts
 from vknorm._planning.builder import Builder
 from vknorm._planning.chains import Chain, Draft, launch
+from vknorm._planning.plain import WIDE_INTEGERS
 
 NAMES = "x", "second", "third"
 _FLOAT, _LONG = struct.Struct("<f"), struct.Struct("<q")
@@ -36,6 +37,13 @@ def number_bytes(number: Any, dtype: str) -> bytes:
 def scalars_of(name: str, words: bytes) -> dict[str, float]:
     low, high = int.from_bytes(words[:4], "little"), int.from_bytes(words[4:], "little")
     return {name: low, f"{name}_high": high}
+
+
+def wide_term(function: str, dtype: str, kinds: Sequence[Any]) -> int | None:
+    """The position of a term of a sum of floats whose integers float32 would round, if any."""
+    if function not in ("add", "subtract") or dtype != "float32":
+        return None
+    return next((at for at, kind in enumerate(kinds) if kind in WIDE_INTEGERS), None)
 
 
 def _numbers(operands: tuple[View | None, ...], dtypes: tuple[str, ...], numbers: Any) -> Result:
@@ -123,6 +131,12 @@ class Elementwise:
             result = draft.apply("add", start, draft.apply("multiply", count, step))
         else:
             result = draft.apply(self.function, *values)
+        kinds = [view and view.dtype for view in self.operands]
+        at = wide_term(self.function, self.dtypes[0], kinds)
+        if at is not None and (term := self.operands[at]):
+            # The other term may cancel the integer's leading digits, and leave only the rest.
+            _, rest = draft.in_two_floats(draft.load(term))
+            result = draft.apply(self.function if at else "add", result, rest)
         draft.store(self.y, draft.convert(result, self.dtypes[-1]))
         if self.faults:
             zero = draft.convert(draft.number(0), self.dtypes[1])

@@ -125,7 +125,7 @@ def _batch_norm(builder: Builder, problem: ScaleShift, x: View, mean: View) -> N
     if x.dtype in INTEGERS and mean.dtype in INTEGERS:
         centred = draft.difference(*values)
     else:
-        pairs = zip(*(_in_two_floats(draft, value) for value in values), strict=True)
+        pairs = zip(*map(draft.in_two_floats, values), strict=True)
         centred = draft.apply("add", *(draft.apply("subtract", *pair) for pair in pairs))
     shifted = _room_for_x(builder, problem.x, x)
     launch(builder, draft.needed_for(draft.store(shifted, centred)))
@@ -134,15 +134,6 @@ def _batch_norm(builder: Builder, problem: ScaleShift, x: View, mean: View) -> N
     filling.store(zero, filling.number(0, "float32"))
     launch(builder, filling.finish())
     replace(problem, x=shifted, mean=zero.broadcast(x.shape)).plan(builder)
-
-
-def _in_two_floats(draft: Draft, value: int) -> tuple[int, int]:
-    """A value as a float32, and what that has rounded away."""
-    high = draft.convert(value, "float32")
-    if draft.steps[value].dtype not in INTEGERS:
-        return high, draft.number(0, "float32")
-    rest = draft.apply("subtract", draft.convert(value, "int64"), draft.convert(high, "int64"))
-    return high, draft.convert(rest, "float32")
 
 
 def _moments(builder: Builder, problem: Moments, x: View) -> None:

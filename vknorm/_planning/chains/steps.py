@@ -129,6 +129,14 @@ class Draft:
             Step("difference", "float32", tuple(self.convert(v, "int64") for v in (a, b)))
         )
 
+    def in_two_floats(self, value: int) -> tuple[int, int]:
+        """A value as a float32, and what that has rounded away."""
+        high = self.convert(value, "float32")
+        if self.steps[value].dtype not in INTEGERS:
+            return high, self.number(0, "float32")
+        rest = self.apply("subtract", self.convert(value, "int64"), self.convert(high, "int64"))
+        return high, self.convert(rest, "float32")
+
     def first_along(self, axes: Shape, value: int) -> int:
         """What a step gives where the index along each of those axes is 0."""
 
