@@ -14,10 +14,10 @@ import filelock
 import pytest
 from command_line import contents, is_refused, succeeds, vknorm_command
 
+from vknorm._export import as_json
 from vknorm._planning.profiles import PROFILES
 
 SAMPLE = Path(__file__).with_name("plan_v1") / "plan.json"
-FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "native-engines.md"
 LRN = "local_response_norm --shape 1,8,4,4 --size 3"
 SAMPLE_2 = Path(__file__).with_name("plan_v2") / "plan.json"
 RANGED = "softmax --shape 2,T --dim T=1:64"
@@ -113,10 +113,10 @@ def test_the_manual_has_all_the_fields_of_version_1():
 
 def undocumented(plan):
     keys = {key for path, _ in fields(plan) for key in re.findall(r"\w+", path)}
-    return keys - set(re.findall(r"`(\w+)`", FORMAT_PAGE.read_text("utf-8")))
+    return keys - set(re.findall(r"`(\w+)`", as_json.__doc__))
 
 
-def test_a_range_has_the_keys_of_version_2_and_the_manual_has_them_all():
+def test_a_range_has_the_keys_of_version_2_and_its_description_has_them_all():
     plan = exported("softmax --shape T,65536 --dim T=1:64")
     sample = json.loads(SAMPLE_2.read_text())
     assert (plan["format"], plan["version"]) == (sample["format"], sample["version"])

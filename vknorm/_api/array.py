@@ -97,6 +97,33 @@ class Array:
     shape and dtype, with float32 for float64 and int64 for uint64, or it raises. Operators and the
     common functions of NumPy stay on the device; the others get a read-only copy on the host.
 
+    Notes
+    -----
+    Its memory returns to the device's pool when its last view is dropped. All the Arrays of a call
+    must live on one device.
+
+    Integer arithmetic is exact, and wraps round as in NumPy. In float32, the errors are these, and
+    a 16-bit result is the float32 one, rounded to nearest:
+
+    =====================================  ======================================================
+    ``+ - * %``, rounding, conversions     none beyond NumPy's; large integers keep their digits
+    ``/ //``, ``reciprocal``, ``sqrt``     rarely 1 unit in the last place; 6e-7 of the result
+                                           where a term is below 1e-28
+    ``**``, ``exp``, ``sin`` and the rest  2e-6 of the result, for any argument
+    ``a @ b`` over k terms                 ``k * 2**-23 * (abs(a) @ abs(b))``
+    =====================================  ======================================================
+
+    - A device may flush subnormal numbers to zero.
+    - A scalar, such as ``v[0]``, is a copy that never changes, and ``v[0, ...]`` is a view. A
+      scalar hashes by its value, and any other Array by its identity.
+    - In ``a[ids] = values``, the last of repeated ids wins.
+    - ``a[i]``, where i is a scalar on the device and a has more axes, waits for i. Inside `capture`
+      it is a read-only copy.
+    - An index out of range, or an integer's negative exponent, raises at the next wait if only the
+      device can see it. It does so in each thread that has queued such work since the last wait,
+      and in the first thread that waits.
+    - A reduction, ``take`` or ``dot`` that gives floats refuses an integer ``out``.
+
     Examples
     --------
     >>> import numpy as np, vknorm

@@ -32,6 +32,31 @@ class Graph:
     Each replay returns fresh results: NumPy arrays if the first argument is on the host, else
     Arrays, without waiting. Arguments that the function wrote to are written again.
 
+    Notes
+    -----
+    One pass over memory takes any of these, as ``print(graph)`` shows:
+
+    - elementwise functions, views, conversions and gathers, up to about 90 of them, or as many as
+      the device has bindings and push constants for;
+    - among those, a concatenation of up to four cheap parts;
+    - such an expression with its assignment or its reduction;
+    - a matrix product, and an expression that reads each of its elements once;
+    - a norm, the sum before it, and its activation if that is written in a usual way. The
+      activation then has the norm's accuracy, and a GELU of -inf is about 0 rather than NaN.
+
+    A cheap value that several passes need is computed in each, with the same bits. Work whose
+    result nothing reads is dropped, except a `Kernel` call, but a bad index is still reported.
+
+    An argument with other strides than at the capture costs a copy, and so does returning an
+    argument or a live Array. A written argument must not overlap another, or a live Array.
+    Temporaries share memory, which the graph keeps until it is dropped or memory is short. If its
+    `Device` is closed or lost, capture it again.
+
+    A float64 argument becomes float32. Where that could move the input of a norm, `moments`,
+    softmax, `batch_norm`, `scale_shift` or `coefficients` by over 1% of ``sqrt(var + eps)``, the
+    host follows the argument through the copies and elementwise functions before that call, which
+    is slow, and raises ValueError if it does.
+
     Examples
     --------
     >>> import vknorm
@@ -90,6 +115,19 @@ class Graph:
         ------
         UnsupportedError
             If a `Kernel` has images or uniform blocks, or exceeds a limit of the profile.
+
+        Notes
+        -----
+        A written parameter is an "inout". A number is an input of shape (), in int64, float32 or
+        bool, and the graph may not compute with numbers alone. Parameter i is called "in<i>" if it
+        has no name, or one such as "out" that the export uses itself.
+
+        An Array that the function refers to is a "constant", or a "state" if it is written. A view
+        brings its array's memory up to its own last element. Indexing by an Array or a number adds
+        a small state, whose first word becomes 1 when an index is out of range.
+
+        The optional features of a `Kernel` are listed in the plan's requirements. If it counts on
+        vknorm to keep it within its buffers, enable robustBufferAccess in the engine.
         """
         if format not in FORMS:
             raise ValueError(f"format must be 'json' or 'c'; got {format!r}")
@@ -128,6 +166,13 @@ def capture(fn: Callable[..., Any], *arrays: Any, device: DeviceLike = None) -> 
         which each replay may change. It serves as an operand or as an index.
     device : Device, int or str, optional
         By default, where the Arrays live, or else `default_device()`.
+
+    Notes
+    -----
+    Inside `fn`, what an operation takes as x, `out` or `sum_out` must be an Array, no Array can be
+    read, and there can be no other capture or replay. Calls in other threads are not recorded. A
+    number argument promotes as Python's numbers do, and what it indexes is read-only. A float64
+    `residual`, `pre_bias`, `mean` or `shift` is refused if freezing it as float32 would blur it.
 
     Examples
     --------

@@ -30,6 +30,10 @@ examples:
   vknorm run group_norm x.npy -o y.npy --num-groups 32 --activation silu
   vknorm export group_norm --shape 1,128,256,256 --dtype float16 --num-groups 32 -o exported
 
+exit status:
+  0 for success, 1 for an error or a failed check, 2 for a malformed command line,
+  and 128 plus the number of a signal that stopped it.
+
 `vknorm COMMAND --help` says more."""
 
 

@@ -68,7 +68,9 @@ def add_parser(subparsers: Any) -> None:
             action="append",
             default=[],
             metavar="NAME=MIN:MAX[:STEP]",
-            help="a length that shapes may name, and that the engine gives at run time",
+            help="a length that the engine gives at run time. Shapes, --normalized-shape and "
+            "--num-groups may name it. The ranges may have 2**26 combinations of sizes. For a "
+            "range of packed channels, give weights the rank of x, as in 1,C,1,1,4",
         )
         parser.add_argument(
             "--format",

@@ -15,6 +15,10 @@ from vknorm.testing._trial import Trial
 
 # The kind of values for each argument, where that is not plain noise
 _VALUES = {"x": "ramp", "weight": "near_one", "var": "near_one"}
+_ABOUT = """\
+Each distinct norm runs on seeded data and weights; the model itself never runs.
+A total counts each node once, also in a branch or a loop. Softmax is not counted.
+A filter matches the names of calls and of nodes. --json adds the field `model`."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,15 @@ class Model:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the norms of your own model")
+    group = parser.add_argument_group("the norms of your own model", _ABOUT)
     group.add_argument("--model", type=Path, metavar="FILE", help="an ONNX model")
     group.add_argument(
         "--dim",
         action="append",
         type=_size,
         metavar="NAME=SIZE",
-        help="the size of a free dimension, such as batch_size=1; give one for each",
+        help="the size of a free dimension, such as batch_size=1; give one for each. "
+        "One that has no name is INPUT:AXIS, such as x:0",
     )
 
 

@@ -44,7 +44,7 @@ def add_parser(subparsers: Any) -> None:
             required=True,
             nargs=len(results),
             metavar=tuple(f"{name.upper()}.npy" for name in results),
-            help="written whole or not at all; may be an input",
+            help="written whole or not at all; may be an input. A pipe is written directly",
         )
         if "sum_out" in operation.arrays:
             parser.add_argument(

@@ -1,1 +1,1 @@
-"""Plans for engines without Python. docs/native-engines.md has the formats."""
+"""Plans for engines without Python. as_json.py describes the format of plan.json."""

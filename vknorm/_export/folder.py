@@ -1,4 +1,9 @@
-"""Writing an export. At no moment does its folder hold part of one."""
+"""Writing an export. At no moment does its folder hold part of one.
+
+A new folder appears whole. In an existing one, the new files are written first, under names that
+hold a hash of their content, and plan.json is then replaced in one step. Processes take turns at
+that, and the last one's export stays. Only the files of the replaced plan are removed.
+"""
 
 import contextlib
 import errno

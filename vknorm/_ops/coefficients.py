@@ -43,6 +43,12 @@ def coefficients(
     scale, shift : ndarray or Array
         float32 of shape (C,) or (N, C) and of `mean`'s kind, for `scale_shift`.
 
+    Raises
+    ------
+    ValueError
+        If `mean` is float64, and so large beside the deviation that a float32 shift could not
+        cancel it. `batch_norm` takes such a mean.
+
     Examples
     --------
     >>> import vknorm

@@ -53,6 +53,11 @@ def local_response_norm(
     within_channel : bool
         Sum a size x size square of NCHW or NHWC data instead, and divide alpha by size**2.
 
+    Notes
+    -----
+    A window may cover up to 16,384 elements. `alpha` and `k` must not be negative. A `k` under
+    about 1e-30, or with ``k ** -beta`` over about 1e19, is slower.
+
     Examples
     --------
     >>> import vknorm

@@ -79,6 +79,21 @@ def group_norm(
         `out`, or a new array in x's memory order: an Array, without waiting, if x is one. float16
         and bfloat16 keep their dtype; everything else gives float32.
 
+    Notes
+    -----
+    `out` may overlap any input, but not `sum_out`. ``s`` stays in float32 whatever the dtype of
+    `sum_out`, so a `pre_bias` that cancels a much larger ``x + residual`` leaves that sum's
+    rounding behind. With ``eps=0`` a constant group is 0 / 0, and an `eps` under 1e-33 is slower.
+    A float16 result beyond 65,504 is infinite: pass a float32 `out` to keep it.
+
+    The fused terms cost no pass of their own, unless the device has fewer than 8 storage buffers
+    for a shader, or `residual` is broadcast other than along outer axes or per channel.
+
+    Dense NCHW, NHWC and packed arrays are read and written in place. So are most slices of them,
+    which are quickest if their start and their rows are multiples of 16 bytes. Other views, such
+    as reversed ones, go through a copy. A NumPy result of 1 MiB or more lies in pooled memory,
+    which is reused only once the last array over it is dropped.
+
     Examples
     --------
     >>> import vknorm
@@ -185,6 +200,11 @@ def layer_norm(
         The lengths of the trailing axes.
     weight, bias, pre_bias : array_like or Array, optional
         Of `normalized_shape`, or of x's rank and broadcasting to it, such as (N, 1, D).
+
+    Notes
+    -----
+    For x of shape (N, T, D), a weight of shape (N, D) is ambiguous and is refused. Parameters that
+    vary along different axes, such as (N, 1, D) beside (1, T, D), are expanded first.
 
     Examples
     --------

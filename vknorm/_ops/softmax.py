@@ -30,7 +30,7 @@ def softmax(
     axis : int or tuple of int
     mask : array_like or Array, optional
         Broadcasts to x. A float mask is added, and a boolean one keeps what is true. A row with
-        nothing left is NaN.
+        nothing left is NaN. An integer mask could mean either, and is refused.
 
     Examples
     --------

@@ -80,6 +80,27 @@ def fuse(model: Model) -> onnx.ModelProto:
     ValueError
         If the file is no model, or ONNX's converter cannot raise the opset.
 
+    Notes
+    -----
+    It finds ``(x - mean) / sqrt(var + eps)``, also with the statistics folded into the weights, and
+    ``x / sqrt(mean(x**2) + eps)``, in subgraphs too. The root may divide, or multiply as its
+    inverse. Weights, ``1 + weight`` and casts to float32 and back go into the node where it can
+    take them. A norm over other axes than the last gets a Transpose on each side. An inner value
+    that something else reads keeps its nodes. Lengths are inferred from the model's inputs, since
+    its value_info may be stale. A model with sparse initializers is refused.
+
+    `report` lists these as skipped: epsilon outside the root, an unbiased or clamped variance,
+    ``mean(x**2) - mean**2``, a written-out L2 norm, and float64.
+
+    `report`, the backend and ``vknorm check`` also take these, which `fuse` leaves as they are
+    because of what the CPU provider of onnxruntime 1.32 does with the standard node:
+
+    - a group norm, written as a norm between two Reshapes: it has no kernel for that, and computes
+      a variance that cancels badly;
+    - a norm over a length that is unknown, which is slower, and fails if that turns out to be 1;
+    - a norm over fewer than 32 elements, in 16 bits or not along the last axis, which is slower;
+    - an RMS norm in bfloat16, for which it has no kernel.
+
     Examples
     --------
     >>> import onnx.parser, vknorm.onnx

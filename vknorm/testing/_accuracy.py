@@ -149,6 +149,11 @@ def assert_accurate(
     An element whose exact value is not finite must not be finite either. The other elements of a
     group or window that holds a NaN or an infinity may be anything.
 
+    The bound assumes weights near 1, and the error grows in proportion to a larger one. vknorm
+    meets it for ``|x|`` up to 1e15, and ``moments`` for deviations down to about 1e-16. A group is
+    NaN if its squares overflow, from about 1e19, or if its deviation is under about 1e-28 and
+    `eps` is as negligible. A device may take subnormal inputs as zero.
+
     Examples
     --------
     >>> x = np.array([[1, 3]], np.float32)

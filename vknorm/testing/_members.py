@@ -28,7 +28,7 @@ _FORMULAS: dict[str, Callable[..., _Array]] = {
     "erf": np.vectorize(math.erf),
     "expit": lambda a: 1 / (1 + np.exp(-a)),
 }
-# These may be off by this share of their result, as docs/arrays.md states. The others are exact.
+# These may be off by this share of their result, as Array's docstring says. The others are exact.
 _SERIES = "power exp exp2 expm1 log log2 log10 log1p sin cos tanh erf expit"
 _APPROXIMATE = dict.fromkeys(_SERIES.split(), 2e-6)
 _APPROXIMATE |= dict.fromkeys(("divide", "reciprocal", "sqrt"), 2.0**-23)
@@ -91,7 +91,7 @@ def _product(x: _Array, other: _Array, **_: Any) -> _Array:
 
 
 def _product_error(exact: _Array, x: _Array, other: _Array, **_: Any) -> _Array:
-    """The bound on a product's error, as docs/arrays.md states it."""
+    """The bound on a product's error, as the docstring of Array states it."""
     size = np.nan_to_num(_product(np.abs(x), np.abs(other)), posinf=0)
     are_whole = all(np.array_equal(a, np.round(a), equal_nan=True) for a in (x, other))
     return np.where(are_whole & (size <= 2**24), 0, x.shape[-1] * (2.0**-23 * size + _LEAST_NORMAL))

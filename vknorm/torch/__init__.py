@@ -1,6 +1,9 @@
 """Run a PyTorch model's norms on Vulkan, for inference.
 
-Importing this package also registers the operations as `torch.ops.vknorm`.
+Importing this package also registers the operations as `torch.ops.vknorm`. They have the meanings
+and defaults of vknorm's functions, with channels on axis 1 and no `out` or `sum_out`.
+`normalized_shape` and `axes` are lists, and `device` and `activation` are strings, such as
+"leaky_relu(0.1)".
 """
 
 from vknorm._core.extras import require as _require

@@ -80,6 +80,30 @@ def convert(model: Model, *, device: DeviceLike = None) -> Model:
     torch.nn.Module
         `model`.
 
+    Notes
+    -----
+    These stay in PyTorch: a class that derives from none of PyTorch's norms, a subclass whose
+    `forward` calls none of those functions, a lazy module before its first call, a module with a
+    parametrization or with a `forward` that was replaced on the instance, TorchScript, and graphs
+    from `torch.export`. In a subclass's own `forward`, a call that vknorm does not take runs in
+    PyTorch, with a warning outside `torch.compile`: one on float64, nested or GPU tensors or on a
+    subclass of `Tensor`, with a negative `eps`, or that updates running statistics.
+
+    Results keep the dtype and the strides that they had before, also under autocast. `LayerNorm`
+    and `RMSNorm` take nested tensors. A weight is uploaded at its first use, and each call compares
+    its bytes with those, so that even an edit through ``.data`` is noticed.
+
+    RuntimeError is raised by `backward`, by forward-mode gradients, and in training mode if an
+    input or a weight needs a gradient or the norm would update its statistics.
+
+    The fast path of `nn.TransformerEncoder` is switched off, since it bypasses the norms. Padded
+    positions then hold computed values, as on PyTorch's slow path. What
+    `torch.ao.quantization.fuse_modules` fuses is PyTorch's again. For a subclass's own `forward`,
+    a strict `torch.export` warns of a side effect, which is vknorm's `TorchFunctionMode`.
+
+    A `Device` given here stays open until it is closed. In another process, a saved one becomes the
+    shared device of the same name, without its profile.
+
     Examples
     --------
     >>> import torch, vknorm.torch
@@ -140,6 +164,10 @@ def revert(model: Model) -> Model:
 
 def report(model: nn.Module) -> Report:
     """Say which of a model's norms run on Vulkan, and why the others do not. Nothing changes.
+
+    It runs no `forward`. A subclass counts as swapped if its latest call outside `torch.compile`
+    reached vknorm or, before its first call, if its code names a norm of `torch.nn.functional`. A
+    norm that neither derives from one of PyTorch's nor is named like one is not listed.
 
     Examples
     --------
