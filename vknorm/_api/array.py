@@ -4,81 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from vknorm._api import dispatch, indexing, ufuncs
-from vknorm._api.device import Device
-from vknorm._api.promotion import HostOnly, computed, device_dtype, is_number
+from vknorm._api.operators import Operators
+from vknorm._api.promotion import HostOnly, device_dtype, is_number
+from vknorm._api.reading import is_integer
 from vknorm._core import arguments as check
-from vknorm._core.host import numpy_dtype, requested_dtype
+from vknorm._core.host import requested_dtype
 from vknorm._core.parameters import ArrayParameters
-from vknorm._core.view import INTEGERS, Shape, View
-from vknorm._execution.calls import copy, to_host
+from vknorm._core.view import Shape, View
+from vknorm._execution.calls import copy
 from vknorm._execution.engine import Resident
 from vknorm._execution.recording import recording
 
 _INT = frozenset({int})
-# Unlike their ufuncs, these operators take anything, such as a string.
-_ON_HOST: dict[np.ufunc, Callable[..., Any]] = {np.equal: operator.eq, np.not_equal: operator.ne}
-# A graph's numbers compute with each other as Python's do. `operator` lacks these ufuncs' names.
-_OPERATOR_NAMES = {
-    "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv",
-    "remainder": "mod", "power": "pow", "bitwise_and": "and_", "bitwise_or": "or_",
-    "bitwise_xor": "xor", "left_shift": "lshift", "right_shift": "rshift", "equal": "eq",
-    "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
-    "negative": "neg", "positive": "pos", "absolute": "abs",
-}  # fmt: skip
-
-
-def _of_numbers(ufunc: np.ufunc, *numbers: Any) -> Array:
-    name = _OPERATOR_NAMES.get(ufunc.__name__, ufunc.__name__)
-    return wrap_result(computed(getattr(operator, name), *numbers))
-
-
-def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], Any]:
-    """An operator. It skips NumPy's dispatch, to save host time."""
-
-    def compute(self: Array, other: Any) -> Any:
-        value = other._resident if type(other) is Array else other
-        operands = (value, self._resident) if reflected else (self._resident, value)
-        if self._read_only and all(map(is_number, operands)):
-            return _of_numbers(ufunc, *operands)
-        try:
-            return wrap_result(ufuncs.compute(ufunc, operands))
-        except HostOnly:
-            if getattr(other, "__array_ufunc__", True) is None:
-                return NotImplemented
-        given = (other, self) if reflected else (self, other)
-        return dispatch.on_host(ufunc.__name__, _ON_HOST.get(ufunc, ufunc), given, {})
-
-    return compute
-
-
-def _operators(ufunc: np.ufunc) -> tuple[Callable[[Array, Any], Any], ...]:
-    """The plain, the reflected and the in-place form."""
-    plain = _binary(ufunc)
-
-    def in_place(self: Array, other: Any) -> Any:
-        if self._is_scalar:  # As with NumPy's, the name gets a new one.
-            return plain(self, other)
-        return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
-
-    return plain, _binary(ufunc, reflected=True), in_place
-
-
-def _unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
-    def compute(self: Array) -> Array:
-        if self._read_only and is_number(self._resident):
-            return _of_numbers(ufunc, self._resident)
-        return wrap_result(ufuncs.compute(ufunc, (self._resident,)))
-
-    return compute
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +35,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class Array:
+class Array(Operators):
     """An array on a device. Operations on it are queued, and nothing waits until it is read.
 
     Make one with `vknorm.asarray` or `vknorm.empty`. An expression on Arrays gives NumPy's values,
@@ -134,64 +79,10 @@ class Array:
     86.0
     """
 
-    __slots__ = ("__weakref__", "_read_only", "_resident")
-
-    _resident: Resident  # a storage and a view
-    _read_only: bool
+    __slots__ = ()
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make an Array with vknorm.asarray or vknorm.empty")
-
-    @property
-    def shape(self) -> Shape:
-        return self._resident.view.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self._resident.view.shape)
-
-    @property
-    def size(self) -> int:
-        return self._view.size
-
-    @property
-    def itemsize(self) -> int:
-        return self._view.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self._view.size * self._view.itemsize
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return numpy_dtype(self._view.dtype)
-
-    @property
-    def strides(self) -> Shape:
-        """Steps in bytes, as in NumPy."""
-        return tuple(stride * self._view.itemsize for stride in self._view.strides)
-
-    @property
-    def device(self) -> Device:
-        device: Device = self._resident.storage.device
-        return device
-
-    def numpy(self) -> NDArray[Any]:
-        """Wait for the queued work, and return a copy on the host in the same memory order."""
-        return to_host(self._resident)
-
-    def item(self, *index: Any) -> Any:
-        """Wait, and return one element as a Python number."""
-        return self.numpy().item(*index)
-
-    def tolist(self) -> Any:
-        """Wait, and return the elements as nested lists."""
-        return self.numpy().tolist()
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("an Array lives on its device, so NumPy cannot have it without a copy")
-        return np.asarray(self.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and kwargs.keys() <= {"out"}:
@@ -215,17 +106,6 @@ class Array:
         kwargs: Mapping[str, Any],
     ) -> Any:
         return dispatch.call(self, function, args, kwargs)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        """For `torch.as_tensor` and its like: a copy on the host."""
-        if options.get("copy") is False:
-            raise BufferError(
-                "an Array lives on its device, so DLPack cannot have it without a copy"
-            )
-        return self.numpy().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # the CPU, where that copy is
 
     def reshape(self, *shape: int | Shape | list[int]) -> Array:
         """Return a view in another shape or, as in NumPy, a copy where no view can have it."""
@@ -329,64 +209,6 @@ class Array:
         """As `numpy.clip`, with this Array first."""
         return np.clip(self, min, max, out=out)
 
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    _power, __rpow__, __ipow__ = _operators(np.power)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __eq__ = _binary(np.equal)
-    __ne__ = _binary(np.not_equal)
-    __lt__ = _binary(np.less)
-    __le__ = _binary(np.less_equal)
-    __gt__ = _binary(np.greater)
-    __ge__ = _binary(np.greater_equal)
-    __neg__ = _unary(np.negative)
-    __pos__ = _unary(np.positive)
-    __abs__ = _unary(np.absolute)
-    __invert__ = _unary(np.invert)
-
-    def __pow__(self, other: Any) -> Any:
-        if type(other) is int and other == 2 and not self._is_scalar:  # as NumPy's operator does
-            return np.square(self)
-        return self._power(other)
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
-
-    def __hash__(self) -> int:
-        # Equal scalars must be one key, or `set(labels)` would keep every element.
-        return hash(self.item()) if self._is_scalar and not recording() else id(self) >> 4
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self._number(), ndigits)
-
-    def __index__(self) -> int:
-        if not _is_integer(self):
-            raise TypeError(
-                f"only an integer Array with no axes is an index; got {self.dtype} {self.shape}"
-            )
-        return int(self)
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(
@@ -400,49 +222,11 @@ class Array:
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
-    def __format__(self, specification: str) -> str:
-        return format(self._read_only_copy(), specification) if specification else str(self)
-
-    def __str__(self) -> str:
-        return self._shown(str)
-
-    def __repr__(self) -> str:
-        return self._shown(repr)
-
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Array cannot be pickled; use its .numpy()")
 
-    @property
-    def _view(self) -> View:
-        return self._resident.view
-
-    @property
-    def _is_scalar(self) -> bool:
-        """Whether NumPy would have a scalar here, which unlike an array never changes."""
-        return self._read_only and not self._resident.view.shape
-
     def _converted(self, dtype: str) -> Array:
         return wrap(copy(self._resident, dtype), self._is_scalar)
-
-    def _number(self) -> Any:
-        if self.size != 1:
-            raise TypeError(f"only an Array of one element is a number; got shape {self.shape}")
-        return self.item()
-
-    def _read_only_copy(self) -> Any:
-        """A copy on the host that refuses writes, since they would never reach the device."""
-        host = self.numpy()
-        host.flags.writeable = False
-        return host[()] if self._is_scalar else host
-
-    def _shown(self, spell: Callable[[object], str]) -> str:
-        storage = self._resident.storage
-        if is_number(self._resident):
-            return "<a number that changes between replays>"
-        if recording() or storage.span is None or storage.engine.session.closed:
-            name = storage.engine.hardware.name
-            return f"<vknorm.Array {self._view.dtype} {self.shape} on {name}>"
-        return spell(self._read_only_copy())
 
 
 def wrap(resident: Resident, read_only: bool = False) -> Array:
@@ -510,12 +294,6 @@ def _reshaped(view: View, wanted: Shape) -> View | None:
     return view.reshape(shape)
 
 
-def _is_integer(value: Any) -> bool:
-    if type(value) is not Array:
-        return False
-    return not value.shape and value._view.dtype in INTEGERS and value._view.dtype != "bool"
-
-
 def _index_parts(key: Any, needs_view: bool) -> tuple[Any, ...]:
     """An integer on the device is read first where only its value can give NumPy's result."""
     parts = key if isinstance(key, tuple) else (key,)
@@ -523,5 +301,5 @@ def _index_parts(key: Any, needs_view: bool) -> tuple[Any, ...]:
         return parts
     arrays = sum(isinstance(part, Array | np.ndarray | list) for part in parts)
     if (needs_view or arrays > 1) and not recording():
-        parts = tuple(int(part) if _is_integer(part) else part for part in parts)
+        parts = tuple(int(part) if is_integer(part) else part for part in parts)
     return tuple(unwrapped(parts))

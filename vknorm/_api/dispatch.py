@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from vknorm._api.promotion import HostOnly
+from vknorm._api.reading import Readable
 from vknorm._core.errors import Error
 from vknorm._execution.recording import recording
 
@@ -68,7 +69,7 @@ def on_host(
         f"numpy.{name} runs on the host with these arguments, where an Array is read-only; "
         "call it on the Array's .numpy(), and assign the result"
     )
-    if any(map(_is_array, written)):
+    if any(isinstance(each, Readable) for each in written):
         raise refusal
     try:
         return function(*map(_copied, args), **{key: _copied(v) for key, v in kwargs.items()})
@@ -78,13 +79,8 @@ def on_host(
         raise
 
 
-def _is_array(value: Any) -> bool:
-    """The class itself imports this module."""
-    return hasattr(type(value), "_read_only_copy")
-
-
 def _copied(value: Any) -> Any:
-    if _is_array(value):
+    if isinstance(value, Readable):
         return value._read_only_copy()  # noqa: SLF001
     if isinstance(value, list | tuple | deque):
         return (tuple if isinstance(value, tuple) else list)(map(_copied, value))
