@@ -29,6 +29,11 @@ vk::DescriptorBufferInfo Span::range(vk::DeviceSize start, vk::DeviceSize bytes)
     return {whole.buffer, offset + start, bytes};
 }
 
+vk::DeviceAddress Span::address(vk::DeviceSize start) const {
+    if (!buffer->address) throw std::invalid_argument("the buffer has no address");
+    return buffer->address + offset + start;
+}
+
 Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t family,
                  const std::vector<std::string>& extensions,
                  const std::vector<std::pair<uint32_t, std::vector<VkBool32>>>& features)
@@ -39,7 +44,9 @@ Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t fami
     vk::DeviceQueueCreateInfo queue({}, family, 1, &priority);
     vk::DeviceCreateInfo info({}, 1, &queue, 0, nullptr, uint32_t(names.size()), names.data());
     std::list<Features> enabled;
+    bool has_addresses = false;
     for (const auto& [type, flags] : features) {
+        if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES) has_addresses = flags.at(0);
         auto& next = enabled.emplace_back(Features{type, const_cast<void*>(info.pNext)});
         for (size_t i = 0; i < flags.size(); i++) next.flags.at(i) = flags[i];
         if (type) info.pNext = &next;
@@ -51,12 +58,17 @@ Context::Context(std::shared_ptr<Instance> instance, size_t index, uint32_t fami
         delete dying;
     });
     census.devices++;
+    // Before Vulkan 1.2, the function has only its extension's name.
+    for (const char* name : {"vkGetBufferDeviceAddressKHR", "vkGetBufferDeviceAddress"})
+        if (has_addresses && !address_of_)
+            address_of_ = reinterpret_cast<PFN_vkGetBufferDeviceAddress>(device->getProcAddr(name));
 }
 
 uint32_t Context::buffer_types() const {
     using Usage = vk::BufferUsageFlagBits;
-    auto probe = device->createBufferUnique(
-        {{}, 16, Usage::eStorageBuffer | Usage::eUniformBuffer | Usage::eTransferSrc | Usage::eTransferDst});
+    auto usage = Usage::eStorageBuffer | Usage::eUniformBuffer | Usage::eTransferSrc | Usage::eTransferDst;
+    if (address_of_) usage |= Usage::eShaderDeviceAddress;
+    auto probe = device->createBufferUnique({{}, 16, usage});
     return device->getBufferMemoryRequirements(*probe).memoryTypeBits;
 }
 
@@ -68,14 +80,20 @@ uint32_t Context::import_types(uintptr_t address) const {
 
 std::shared_ptr<Buffer> Context::allocate(vk::DeviceSize bytes, uint32_t type, bool mapped) const {
     auto kind = mapped ? Types::eHost : Types::eStorage;
-    auto* tensor = new kp::Tensor(physical, device, bytes, kind, type, nullptr);
-    return std::make_shared<Buffer>(Buffer{counted(tensor, census.buffers)});
+    auto* tensor = new kp::Tensor(physical, device, bytes, kind, type, nullptr, address_of_ != nullptr);
+    auto made = std::make_shared<Buffer>(Buffer{counted(tensor, census.buffers)});
+    if (address_of_) {
+        VkBufferDeviceAddressInfo info = vk::BufferDeviceAddressInfo(tensor->constructDescriptorBufferInfo().buffer);
+        made->address = address_of_(static_cast<VkDevice>(*device), &info);
+    }
+    return made;
 }
 
 std::shared_ptr<Buffer> Context::import_pages(uintptr_t address, vk::DeviceSize bytes,
                                               uint32_t type, nb::object owner) const {
     auto* pages = reinterpret_cast<void*>(address);
-    auto* tensor = new kp::Tensor(physical, device, bytes, Types::eStorage, type, pages);
+    // Users' kernels never get imported pages, so these need no address.
+    auto* tensor = new kp::Tensor(physical, device, bytes, Types::eStorage, type, pages, false);
     // The owner of the pages must outlive work in flight, even when a wait is interrupted.
     return std::make_shared<Buffer>(Buffer{counted(tensor, census.buffers, std::move(owner))});
 }
@@ -99,7 +117,9 @@ std::shared_ptr<Pipeline> Context::pipeline(nb::bytes spirv, const std::string& 
     std::vector<std::vector<vk::DescriptorSetLayoutBinding>> sets;
     for (auto [set, binding, type] : bindings) {
         sets.resize(set + 1);
-        sets[set].emplace_back(binding, vk::DescriptorType(type), 1, vk::ShaderStageFlagBits::eCompute);
+        auto& own = sets[set];
+        if (!own.empty() && own.back().binding == binding) own.back().descriptorCount++;
+        else own.emplace_back(binding, vk::DescriptorType(type), 1, vk::ShaderStageFlagBits::eCompute);
     }
     auto made = counted(new Pipeline, census.pipelines);
     made->device = device;

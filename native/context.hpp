@@ -31,6 +31,7 @@ std::shared_ptr<T> counted(T* object, std::atomic<int64_t>& count, Keep keep = {
 
 struct Buffer {
     std::shared_ptr<kp::Tensor> tensor;
+    vk::DeviceAddress address = 0;  // 0 if it has none
     const std::shared_ptr<kp::Tensor>& live() const;
 };
 
@@ -40,6 +41,7 @@ struct Span {
     vk::DeviceSize offset;
     mutable uint64_t used = 0;  // the last submission that touches it
     vk::DescriptorBufferInfo range(vk::DeviceSize start, vk::DeviceSize bytes) const;
+    vk::DeviceAddress address(vk::DeviceSize start) const;
 };
 
 // Kompute has no images. What one holds lasts only for a dispatch.
@@ -52,7 +54,7 @@ struct Image : std::enable_shared_from_this<Image> {
 };
 
 struct Pipeline : std::enable_shared_from_this<Pipeline> {
-    // (set, binding, VkDescriptorType), in order
+    // (set, binding, VkDescriptorType), in order. An array of bindings has one for each element.
     using Binding = std::tuple<uint32_t, uint32_t, uint32_t>;
     std::shared_ptr<vk::Device> device;
     std::vector<Binding> bindings;
@@ -90,6 +92,10 @@ public:
     std::shared_ptr<vk::PhysicalDevice> physical;
     std::shared_ptr<vk::Device> device;
     uint32_t family;
+
+private:
+    // This is null unless the device was opened with buffer addresses.
+    PFN_vkGetBufferDeviceAddress address_of_ = nullptr;
 };
 
 }  // namespace vknorm

@@ -168,6 +168,25 @@ std::array<VkBool32, 64> Instance::features(size_t index, uint32_t type) const {
     return wanted.flags;
 }
 
+std::vector<std::array<uint32_t, 10>> Instance::matrix_shapes(size_t index, const std::string& function,
+                                                              uint32_t type) const {
+    struct Shape {
+        uint32_t type;
+        void* next = nullptr;
+        std::array<uint32_t, 10> members{};
+    };
+    using Lister = VkResult(VKAPI_PTR*)(VkPhysicalDevice, uint32_t*, Shape*);
+    auto list = reinterpret_cast<Lister>(instance_.getProcAddr(function));
+    auto device = static_cast<VkPhysicalDevice>(devices.at(index));
+    uint32_t count = 0;
+    if (!list || list(device, &count, nullptr) != VK_SUCCESS) return {};
+    std::vector<Shape> shapes(count, Shape{type});
+    if (list(device, &count, shapes.data()) != VK_SUCCESS) return {};
+    std::vector<std::array<uint32_t, 10>> found;
+    for (uint32_t i = 0; i < count; i++) found.push_back(shapes[i].members);
+    return found;
+}
+
 float Instance::timestamp_period(size_t index) const {
     return devices.at(index).getProperties().limits.timestampPeriod;
 }

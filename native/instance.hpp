@@ -31,6 +31,10 @@ public:
 
     nanobind::list describe() const;
     std::array<VkBool32, 64> features(size_t index, uint32_t type) const;
+    // The members of each structure of that type which the named function lists. Those of cooperative
+    // matrices, with fixed sizes and with flexible ones, both have room for ten.
+    std::vector<std::array<uint32_t, 10>> matrix_shapes(size_t index, const std::string& function,
+                                                        uint32_t type) const;
     float timestamp_period(size_t index) const;
 
     std::vector<vk::PhysicalDevice> devices;

@@ -90,6 +90,7 @@ NB_MODULE(_native, m) {
         .def(nb::init<const std::string&>())
         .def("describe", &Instance::describe)
         .def("features", &Instance::features)
+        .def("matrix_shapes", &Instance::matrix_shapes)
         .def("timestamp_period", &Instance::timestamp_period);
 
     nb::class_<Buffer>(m, "Buffer", nb::is_weak_referenceable())
@@ -127,11 +128,14 @@ NB_MODULE(_native, m) {
     nb::class_<Program>(m, "Program")
         .def(nb::init<>())
         .def("add", [](Program& program, const Pipeline& pipeline, std::vector<Dispatch::Range> ranges,
-                       std::array<uint32_t, 3> grid, uint32_t push_start, uint32_t push_size) {
-            if (ranges.size() != pipeline.bindings.size()) throw std::invalid_argument("not a range for each binding");
-            program.dispatches.push_back(std::make_shared<const Dispatch>(
-                Dispatch{pipeline.shared_from_this(), std::move(ranges), grid, push_start, push_size}));
-        });
+                       std::array<uint32_t, 3> grid, uint32_t push_start, uint32_t push_size,
+                       std::vector<Dispatch::Place> addresses) {
+            if (ranges.size() != pipeline.bindings.size() + addresses.size())
+                throw std::invalid_argument("not a range for each binding and address");
+            program.dispatches.push_back(std::make_shared<const Dispatch>(Dispatch{
+                pipeline.shared_from_this(), std::move(ranges), grid, push_start, push_size, std::move(addresses)}));
+        }, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg("addresses") = std::vector<Dispatch::Place>());
 
     nb::class_<Queue>(m, "Queue")
         .def(nb::init<std::shared_ptr<Context>>())

@@ -1,6 +1,7 @@
 #include "queue.hpp"
 
 #include <chrono>
+#include <cstring>
 
 namespace vknorm {
 
@@ -88,15 +89,17 @@ void Queue::order(Stage next, const std::vector<Use>& uses) {
 void Queue::describe(const Dispatch& dispatch, const Images& images, Descriptors& descriptors) {
     using Type = vk::DescriptorType;
     const auto& pipeline = *dispatch.pipeline;
+    const auto& bindings = pipeline.bindings;
     const auto& device = *context_->device;
     sets_.clear();
     updates_.clear();
     views_.resize(uses_.size());
     for (const auto& layout : pipeline.sets) {
         size_t first = updates_.size();
-        uint32_t buffers = 0;
-        for (size_t i = first; i < uses_.size() && std::get<0>(pipeline.bindings[i]) == sets_.size(); i++) {
-            auto type = Type(std::get<2>(pipeline.bindings[i]));
+        uint32_t buffers = 0, element = 0;
+        for (size_t i = first; i < bindings.size() && std::get<0>(bindings[i]) == sets_.size(); i++) {
+            auto type = Type(std::get<2>(bindings[i]));
+            element = i > first && bindings[i] == bindings[i - 1] ? element + 1 : 0;
             int image = std::get<4>(dispatch.ranges[i]);
             buffers += type == Type::eStorageBuffer;
             if (type == Type::eUniformBuffer) order_.expect_uniforms();
@@ -107,7 +110,7 @@ void Queue::describe(const Dispatch& dispatch, const Images& images, Descriptors
             }
             views_[i] = {sampler_, image < 0 ? vk::ImageView() : *images.at(image)->view,
                          vk::ImageLayout::eGeneral};
-            updates_.emplace_back(vk::DescriptorSet(), std::get<1>(pipeline.bindings[i]), 0, 1, type,
+            updates_.emplace_back(vk::DescriptorSet(), std::get<1>(bindings[i]), element, 1, type,
                                   &views_[i], &uses_[i].range);
         }
         auto others = uint32_t(updates_.size() - first) - buffers;
@@ -144,10 +147,39 @@ void Queue::copy_images(const Dispatch& dispatch, const Images& images, bool bac
     }
 }
 
-// Records the dispatch itself, with `sets_`.
+// Fills `addresses_`.
+void Queue::find_addresses(const Dispatch& dispatch, nanobind::list spans) {
+    addresses_.clear();
+    for (size_t i = dispatch.pipeline->bindings.size(); i < dispatch.ranges.size(); i++) {
+        const auto& range = dispatch.ranges[i];
+        addresses_.push_back(span_in(spans, std::get<0>(range)).address(std::get<1>(range)));
+    }
+}
+
+// Writes those of `addresses_` that belong in uniform blocks, in order with all other work.
+void Queue::send_addresses(const Dispatch& dispatch) {
+    for (size_t i = 0; i < addresses_.size(); i++) {
+        auto [holder, offset] = dispatch.addresses[i];
+        if (holder < 0) continue;
+        auto block = uses_.at(holder).range;
+        vk::DescriptorBufferInfo target(block.buffer, block.offset + offset, sizeof addresses_[i]);
+        if (offset + target.range > block.range) throw std::out_of_range("an address is outside its block");
+        order(Stage::eTransfer, {{target, true}});
+        batch().commands.updateBuffer(target.buffer, target.offset, target.range, &addresses_[i]);
+    }
+}
+
+// Records the dispatch itself, with `sets_` and `addresses_`.
 void Queue::launch(vk::CommandBuffer commands, const Dispatch& dispatch, std::string_view push) {
     auto block = push.substr(dispatch.push_start, dispatch.push_size);
     if (block.size() != dispatch.push_size) throw std::invalid_argument("too few push bytes");
+    if (!addresses_.empty()) block = push_.assign(block);
+    for (size_t i = 0; i < addresses_.size(); i++) {
+        auto [holder, offset] = dispatch.addresses[i];
+        if (holder >= 0) continue;
+        if (offset + sizeof addresses_[i] > push_.size()) throw std::out_of_range("an address is outside its block");
+        std::memcpy(&push_[offset], &addresses_[i], sizeof addresses_[i]);
+    }
     auto& algorithm = *dispatch.pipeline->algorithm;
     auto layout = algorithm.pipelineLayout();
     commands.bindPipeline(vk::PipelineBindPoint::eCompute, algorithm.pipeline());
@@ -166,6 +198,8 @@ void Queue::run(const Program& program, nanobind::list spans, std::string_view p
             uses_.push_back({slot < 0 ? take_zeros(bytes) : locate(span_in(spans, slot), start, bytes), written});
         batch().held.push_back(dispatch);
         describe(*dispatch, images, batch().descriptors);
+        find_addresses(*dispatch, spans);
+        send_addresses(*dispatch);
         if (!images.empty()) copy_images(*dispatch, images, false);
         order(Stage::eComputeShader, uses_);
         launch(batch().commands, *dispatch, push);

@@ -18,10 +18,14 @@ struct Dispatch {
     // of the image that those bytes are copied into and out of, or -1). A span of -1 stands for
     // that many bytes of zeros, which are this dispatch's alone.
     using Range = std::tuple<int, vk::DeviceSize, vk::DeviceSize, bool, int>;
+    // Where the shader finds an address: (index of the range of its uniform block, or -1 for the push
+    // constants, offset in that).
+    using Place = std::pair<int, uint32_t>;
     std::shared_ptr<const Pipeline> pipeline;
-    std::vector<Range> ranges;
+    std::vector<Range> ranges;  // for each binding, and then for each address
     std::array<uint32_t, 3> grid;
     uint32_t push_start, push_size;  // within the bytes that come with each run
+    std::vector<Place> addresses;
 };
 
 struct Recorded;
@@ -75,6 +79,8 @@ private:
     vk::DescriptorBufferInfo locate(const Span& span, vk::DeviceSize start, vk::DeviceSize bytes);
     vk::DescriptorBufferInfo take_zeros(vk::DeviceSize bytes);
     void describe(const Dispatch& dispatch, const Images& images, Descriptors& descriptors);
+    void find_addresses(const Dispatch& dispatch, nanobind::list spans);
+    void send_addresses(const Dispatch& dispatch);
     void launch(vk::CommandBuffer commands, const Dispatch& dispatch, std::string_view push);
     void replay(const std::shared_ptr<const Recorded>& recorded);
     void copy_images(const Dispatch& dispatch, const Images& images, bool back);
@@ -92,6 +98,8 @@ private:
     vk::DeviceSize zeros_bytes_ = 0, zeros_taken_ = 0;
     // Of the dispatch that is being recorded; members only to keep their memory.
     std::vector<Use> uses_;
+    std::vector<vk::DeviceAddress> addresses_;
+    std::string push_;
     std::vector<vk::DescriptorSet> sets_;
     std::vector<vk::WriteDescriptorSet> updates_;
     std::vector<vk::DescriptorImageInfo> views_;

@@ -57,7 +57,10 @@ std::vector<Program> Queue::record(const std::vector<const Program*>& programs, 
                 uses_.push_back({span.range(start, bytes), written});
                 recorded->spans.push_back(&span);
             }
+            for (auto place : dispatch->addresses)
+                if (place.first >= 0) throw std::invalid_argument("addresses in uniform blocks do not last");
             describe(*dispatch, {}, shared->descriptors);
+            find_addresses(*dispatch, spans);
             recorded->barriers += order.admit(commands, Stage::eComputeShader, uses_);
             if (!recorded->barriers)
                 recorded->first_uses.insert(recorded->first_uses.end(), uses_.begin(), uses_.end());
