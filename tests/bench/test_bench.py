@@ -84,9 +84,17 @@ def test_a_shape_of_ones_own_is_timed_and_stored(device):
 )
 def test_a_slow_start_is_not_reported(monkeypatch, readings, expected):
     left = iter(readings)
-    monkeypatch.setattr(timing, "device_microseconds", lambda *_: next(left))
-    assert timing.settled_microseconds(["copy", "operation"], []) == expected
+    monkeypatch.setattr(timing, "device_runs", lambda *_: [next(left)])
+    found = timing.timed("operation", [])
+    assert [found.copy_microseconds, found.microseconds] == expected
     assert not list(left)
+
+
+def test_the_spread_is_that_of_the_runs_after_a_slow_start(monkeypatch):
+    rounds = iter([[1], [50, 90, 60], [1], [20, 19, 23], [1], [21, 26, 20]])
+    monkeypatch.setattr(timing, "device_runs", lambda *_: next(rounds))
+    found = timing.timed("operation", [])
+    assert (found.microseconds, found.spread) == (20, 26 - 19)
 
 
 def test_each_timed_call_waits_for_the_one_before(device):

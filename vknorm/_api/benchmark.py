@@ -1,7 +1,7 @@
 """Timing calls on the device, by its own clock, beside a copy."""
 
 import itertools
-import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +29,14 @@ _ROTATED_BYTES_ELSEWHERE = 64 << 20
 
 @dataclass(frozen=True)
 class Timing:
-    """The device's time for one call, and for one copy of its first array."""
+    """The device's time for one call, and for one copy of its first array.
+
+    `spread` is how many microseconds the slowest run of that call took more than the quickest.
+    """
 
     microseconds: float
     copy_microseconds: float
+    spread: float = 0.0
 
     @property
     def copies(self) -> float:
@@ -49,7 +53,8 @@ def benchmark(fn: Callable[..., Any], *arrays: Any) -> Timing:
     -------
     Timing
         `microseconds`; `copy_microseconds`, for a shader that reads and writes the first array
-        once; and their ratio, `copies`.
+        once; their ratio, `copies`; and `spread`, the range of the runs in microseconds. Two
+        times that differ by less than that may differ by chance.
 
     Examples
     --------
@@ -71,8 +76,15 @@ def benchmark(fn: Callable[..., Any], *arrays: Any) -> Timing:
 
 
 def timed(fn: Callable[..., Any], sets: Sequence[Sequence[Array]]) -> Timing:
-    copied, taken = settled_microseconds([_yardstick, fn], sets)
-    return Timing(taken, copied)
+    copies, rounds = settled_rounds([_yardstick, fn], sets)
+    best = min(rounds, key=statistics.median)
+    # Earlier rounds may have met a slow clock. The last two show the noise from round to round.
+    runs = [*best, *rounds[-2], *rounds[-1]]
+    return Timing(statistics.median(best), _least_median(copies), max(runs) - min(runs))
+
+
+def _least_median(rounds: Sequence[Sequence[float]]) -> float:
+    return min(map(statistics.median, rounds))
 
 
 def _yardstick(x: Array, *_: Array) -> None:
@@ -100,6 +112,12 @@ def device_microseconds(
     fn: Callable[..., Any], sets: Sequence[Sequence[Array]], warm_up: float = WARM_UP_SECONDS
 ) -> float:
     """The median time of `fn` with its barriers, in a run of such calls."""
+    return statistics.median(device_runs(fn, sets, warm_up))
+
+
+def device_runs(
+    fn: Callable[..., Any], sets: Sequence[Sequence[Array]], warm_up: float
+) -> list[float]:
     x = sets[0][0]
     rounds = min(engine_of(x.device).target.submission_bytes // (4 * x.nbytes), _MOST_CALLS)
     calls = list(map(unwrapped, sets))
@@ -125,20 +143,19 @@ def _arrays_in(value: Any) -> list[Array]:
     return [value] if isinstance(value, Array) else []
 
 
-def settled_microseconds(
+def settled_rounds(
     operations: Sequence[Callable[..., Any]], sets: Sequence[Sequence[Array]]
-) -> list[float]:
-    """Time the operations in turn, until another round makes none of them quicker."""
-    best = [math.inf] * len(operations)
+) -> list[list[list[float]]]:
+    """Time the operations in turn, until another round makes none of them quicker.
+
+    Return the rounds of each operation, at least two, with the microseconds of each run.
+    """
     # After the first, each finds the device busy.
     warm_ups = itertools.chain([WARM_UP_SECONDS], itertools.repeat(WARM_UP_SECONDS / 8))
-
-    def timing(fn: Callable[..., Any]) -> float:
-        return device_microseconds(fn, sets, next(warm_ups))
-
-    for _ in range(_MOST_ROUNDS):
-        before = best
-        best = [min(t, timing(f)) for t, f in zip(best, operations, strict=True)]
-        if all(old < new * _SETTLED_GAIN for old, new in zip(before, best, strict=True)):
+    timings = [[device_runs(fn, sets, next(warm_ups))] for fn in operations]
+    for _ in range(_MOST_ROUNDS - 1):
+        for fn, rounds in zip(operations, timings, strict=True):
+            rounds.append(device_runs(fn, sets, next(warm_ups)))
+        if all(_least_median(r[:-1]) < _least_median(r) * _SETTLED_GAIN for r in timings):
             break
-    return best
+    return timings

@@ -1,6 +1,5 @@
 """Timing a replay by the device's own clock."""
 
-import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +15,8 @@ _LONGEST_RUN = 0.1  # seconds; slow work makes do with fewer calls
 
 
 @in_session
-def microseconds(replay: Replay, calls: Sequence[Sequence[Any]], warm_up: float) -> float:
-    """The median time of one call in a run of `calls`, which is first repeated for some seconds.
+def microseconds(replay: Replay, calls: Sequence[Sequence[Any]], warm_up: float) -> list[float]:
+    """The time of one call in each of several runs of `calls`, after some seconds of such runs.
 
     Each call waits for the one before it, as the layers of a model do.
     """
@@ -71,4 +70,4 @@ def microseconds(replay: Replay, calls: Sequence[Sequence[Any]], warm_up: float)
             run()
             stream.wait()
             times.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(times) / len(bound)
+    return [taken / len(bound) for taken in times]
