@@ -6,8 +6,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
@@ -125,6 +125,23 @@ def pytest_report_collectionfinish(
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "vk_device" in metafunc.fixturenames and (choices := _choices(metafunc.config)):
         metafunc.parametrize("vk_device", choices, indirect=True, ids=[*map(str, choices)])
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, Any, None]:
+    """Skip a test whose shader the device could run, but the profile of `--vk-profile` cannot.
+
+    The call itself still raises, so that a test may expect the refusal.
+    """
+    report = (yield).get_result()
+    error = call.excinfo and call.excinfo.value
+    if report.failed and getattr(error, "is_only_the_profile", False):
+        choice = item.callspec.params.get("vk_device") if hasattr(item, "callspec") else None
+        if isinstance(choice, _Choice) and choice.profile not in (None, "none"):
+            report.outcome = "skipped"
+            report.longrepr = str(item.path), (item.location[1] or 0) + 1, f"Skipped: {error}"
 
 
 @pytest.fixture

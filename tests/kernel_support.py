@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import vknorm
 from vknorm._api.kernel import shader_of
 from vknorm._shaders.instructions import instruction
 
+# A driver, a compiler, layers and headers that are newer than Debian's.
+NEWER = Path(sys.prefix, "conda-forge")
 Y_OF_UINT = "layout(binding = 0) buffer Y { uint y[]; };"
 EXTENSIONS = {
     "float16_t": "GL_EXT_shader_explicit_arithmetic_types",
@@ -20,6 +23,8 @@ EXTENSIONS = {
     "int64_t": "GL_EXT_shader_explicit_arithmetic_types",
     "subgroupAdd": "GL_KHR_shader_subgroup_arithmetic",
     "layout(scalar": "GL_EXT_scalar_block_layout",
+    "buffer_reference": "GL_EXT_buffer_reference",
+    "nonuniformEXT": "GL_EXT_nonuniform_qualifier",
 }
 
 
@@ -34,6 +39,13 @@ def source(declarations, body, size="local_size_x = 4", extensions=()):
 @functools.cache
 def kernel(*args, **kwargs):
     return vknorm.Kernel(source(*args, **kwargs))
+
+
+def runnable(called):
+    """Return the kernel, or skip the test if the default device lacks what it needs."""
+    if lacking := called.features - vknorm.default_device().info.features:
+        pytest.skip(f"the device lacks {', '.join(sorted(lacking))}")
+    return called
 
 
 def pair(kind="float", result=None):

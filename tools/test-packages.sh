@@ -47,6 +47,21 @@ CONF
     mv -T "$work/root" "$target"
 )
 
+# Debian 12 has no driver, compiler or layer with cooperative matrices. Without these, their tests skip.
+provide_newer_packages() {
+    local folder=$venv/conda-forge
+    local packages=(mesa-lavapipe=26.2 glslang=16.6 {vulkan-validation-layers,libvulkan-headers}=1.4.341)
+    if grep -qsxF "${packages[*]}" "$folder/packages"; then return; fi
+    rm -rf "$folder"
+    if has micromamba &&
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "${packages[@]}"; then
+        echo "${packages[*]}" >"$folder/packages"
+    else
+        rm -rf "$folder"
+        say "the tests of cooperative matrices need micromamba, and conda-forge's ${packages[*]}"
+    fi
+}
+
 provide_test_packages() {
     local missing folder=$venv/debian triplet libraries
     if ! has apt-get; then

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from drivers.processes import VALIDATION, run, run_silently
 from edited_shaders import ROOT
-from kernel_support import copying, kernel, pair, source
+from kernel_support import NEWER, copying, kernel, pair, source
 from numpy.testing import assert_array_equal
 from support import raises, shader_of
 
@@ -97,15 +97,34 @@ def test_lavapipe_has_the_features():
 
 def run_the_tests_of_kernels(*names):
     files = [str(ROOT / "tests" / "own_kernels" / f"test_{name}.py") for name in names]
-    assert pytest.main(["-qs", "-p", "no:cacheprovider", *files]) == 0
+    assert pytest.main(["-qs", "-rfs", "-p", "no:cacheprovider", *files]) == 0
 
 
 @pytest.mark.drivers
 @pytest.mark.parametrize("driver", ["swiftshader", "llvmpipe"])
 def test_kernels_are_clean_under_the_validation_layers(driver):
-    names = "arrays", "arguments", "images", "chains"
+    names = "arrays", "arguments", "images", "chains", "addresses", "lists"
     done = run(run_the_tests_of_kernels, *names, VKNORM_DEVICE=driver, **VALIDATION)
     assert not re.search("VUID|SYNC-|Validation", done.stdout + done.stderr), done.stdout
+
+
+@pytest.mark.drivers
+def test_the_newer_features_are_clean_on_a_newer_lavapipe():
+    if not NEWER.exists():
+        pytest.skip(f"{NEWER} is missing; tools/test --full makes it where there is micromamba")
+    variables = {
+        "VKNORM_DEVICE": "llvmpipe",
+        "VKNORM_GLSLANG": str(NEWER / "bin" / "glslang"),
+        "VK_DRIVER_FILES": str(next(NEWER.glob("share/vulkan/icd.d/lvp_icd.*.json"))),
+        "VK_LAYER_PATH": str(NEWER / "share" / "vulkan" / "explicit_layer.d"),
+        "LD_LIBRARY_PATH": str(NEWER / "lib"),
+        "VK_LAYER_ENABLES": None,
+    }
+    names = "addresses", "lists", "products"
+    done = run(run_the_tests_of_kernels, *names, **VALIDATION | variables)
+    assert not re.search("VUID|SYNC-|Validation", done.stdout + done.stderr), done.stdout
+    skipped = re.findall("^SKIPPED.*", done.stdout, re.M)
+    assert all(re.search("BFloat16|WorkgroupScope", line) for line in skipped), skipped
 
 
 def buffers(count):

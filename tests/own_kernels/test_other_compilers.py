@@ -124,11 +124,11 @@ def test_one_that_is_read_does_need_them():
 
 
 def test_what_vknorm_does_not_know_is_not_blamed_on_the_device(tmp_path, capsys):
-    extension = instruction("OpExtension", "SPV_KHR_cooperative_matrix")
+    extension = instruction("OpExtension", "SPV_KHR_ray_query")
     code = code_of(source(Y_OF_UINT, "y[i] = 1;"))
-    called = declaring(code, instruction("OpCapability", "CooperativeMatrixKHR"), extension)
+    called = declaring(code, instruction("OpCapability", "RayQueryKHR"), extension)
     reason = (
-        "it needs SPIR-V capability 6022, SPV_KHR_cooperative_matrix, which vknorm does not "
+        "it needs SPIR-V capability 4472, SPV_KHR_ray_query, which vknorm does not "
         "support on any device"
     )
     with raises(vknorm.UnsupportedError, f"the kernel cannot run: {reason}"):

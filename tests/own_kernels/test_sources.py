@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -157,8 +158,6 @@ def test_wrong_sources(tmp_path):
         vknorm.Kernel("/dev/zero")
     with raises(ValueError, "defines, include_dirs and target are for GLSL; this is SPIR-V"):
         vknorm.Kernel(shader_of(vknorm.Kernel(source("", ""))).code, defines={"N": 1})
-    with pytest.raises(vknorm.ShaderError, match="binding 0 is an array of bindings"):
-        vknorm.Kernel(source("layout(binding = 0) buffer B { float y; } b[2];", "b[0].y = 1;"))
 
 
 def test_a_second_process_does_not_compile_and_opens_no_device(tmp_path):
@@ -182,6 +181,36 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(cache):
     entry.parent.rmdir()
     entry.parent.touch()
     assert value(text) == 7
+
+
+@pytest.mark.skipif(os.name != "posix", reason="its compiler is a shell script")
+def test_another_compiler_is_used_and_has_a_cache_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.delenv("VKNORM_GLSLANG", raising=False)
+    text = source(Y, "\n#ifdef OTHER\ny[i] = 2;\n#else\ny[i] = 1;\n#endif\n")
+    assert value(text) == 1
+    glslang, environment = glsl.find_glslang()
+    libraries = (environment or os.environ).get("LD_LIBRARY_PATH", "")
+    script = f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{glslang}" -DOTHER "$@"\n'
+    saved(tmp_path / "other", script).chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("VKNORM_GLSLANG", "./other")
+    assert value(text) == 2
+
+    # The simulator compiles it again, for its lines, and must take the same compiler.
+    called, y = vknorm.Kernel(text), np.zeros(4, np.float32)
+    monkeypatch.setenv("VKNORM_GLSLANG", "absent")
+    with vknorm.testing.simulated():
+        called(y, threads=4)
+    assert y[0] == 2
+    with raises(vknorm.Error, "VKNORM_GLSLANG must be the path of a glslang program; got 'absent'"):
+        vknorm.Kernel(text)
+
+
+@pytest.mark.parametrize("behaviour", ["require", "enable"])
+def test_an_extension_that_the_compiler_lacks_is_named(behaviour):
+    text = f"#version 450\n#extension GL_EXT_next_year : {behaviour}\nvoid main() {{ novel(); }}"
+    with pytest.raises(vknorm.ShaderError, match=r"lacks GL_EXT_next_year\. Set VKNORM_GLSLANG to"):
+        vknorm.Kernel(text)
 
 
 def test_spirv_needs_no_compiler(monkeypatch):

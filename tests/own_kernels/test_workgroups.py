@@ -8,6 +8,7 @@ import pytest
 from kernel_support import Y_OF_UINT, code_of, source
 
 import vknorm
+from vknorm._api.kernel import shader_of
 
 # Each invocation writes what it sees of the size, so the count of them shows the real size.
 SHARING = source(
@@ -105,3 +106,47 @@ def test_so_it_does_in_other_versions_of_glsl(start):
     early = EARLY.replace("10", "10u")
     text = f"{start}\n{early}layout(local_size_x = 4, local_size_y = 2) in;\n{MAIN}"
     assert result(vknorm.Kernel(text))[0] == 42
+
+
+WITHOUT_SIZE = """#version 450
+%s
+layout(binding = 0) buffer Y { uint y[]; };
+void main() { atomicAdd(y[0], %s); }"""
+
+
+def invocations(called):
+    called(y := np.zeros(1, np.uint32), workgroups=1)
+    return y[0]
+
+
+@pytest.mark.parametrize("target", ["vulkan1.0", "vulkan1.3"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "",
+        "layout(local_size_x_id = 0, local_size_y_id = 1) in;"
+        "layout(constant_id = 0) const int N = 2;",
+    ],
+)
+def test_a_size_can_be_given_to_glsl_and_to_spirv(anywhere, layout, target):
+    text = WITHOUT_SIZE % (layout, "gl_WorkGroupSize.y")
+    called = vknorm.Kernel(text, workgroup_size=(8, 3), target=target)
+    assert (called.workgroup_size, invocations(called)) == ((8, 3, 1), 72)
+    code = shader_of(vknorm.Kernel(WITHOUT_SIZE % (layout, "1"), target=target)).code
+    called = pickle.loads(pickle.dumps(vknorm.Kernel(code, workgroup_size=[5, 2])))
+    assert (called.workgroup_size, invocations(called)) == ((5, 2, 1), 10)
+
+
+def test_a_given_size_may_not_contradict_the_shaders_own():
+    text = WITHOUT_SIZE % ("layout(local_size_x = 4) in;", "1")
+    code = shader_of(vknorm.Kernel(text, workgroup_size=4)).code
+    with pytest.raises(vknorm.ShaderError, match="cannot change previously set size"):
+        vknorm.Kernel(text, workgroup_size=8)
+    for given in (text, code):
+        with pytest.raises(
+            ValueError, match=r"be \(1, 1, 1\): the shader has its own, \(4, 1, 1\)"
+        ):
+            vknorm.Kernel(given, workgroup_size=1)
+    for wrong in (0, 1.5, (), (1, 1, 1, 1), 1 << 32):
+        with pytest.raises(ValueError, match="workgroup_size must be"):
+            vknorm.Kernel(code, workgroup_size=wrong)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from kernel_support import NEWER
 
 from vknorm._runtime import features
 from vknorm._shaders import grammar, images, needs
@@ -15,7 +16,8 @@ KNOWN = {name for structure in features.STRUCTURES for name in structure.members
 
 @pytest.fixture(scope="module")
 def header():
-    return Path("/usr/include/vulkan/vulkan_core.h").read_text()
+    folder = NEWER if NEWER.exists() else Path("/usr")
+    return (folder / "include" / "vulkan" / "vulkan_core.h").read_text()
 
 
 def numbers(header, prefix):
@@ -38,12 +40,16 @@ def structure_of(header, number):
 
 @pytest.mark.parametrize("structure", features.STRUCTURES, ids=lambda s: s.extension or "core")
 def test_a_structure_is_as_in_the_header(header, structure):
+    if structure.since is None and structure.extension not in header:
+        pytest.skip("the extension is newer than this header")
     name, members = structure_of(header, structure.type)
     ours = structure.members.split()
     assert len(ours) <= len(members)
     assert ours == [b if a != "-" else a for a, b in zip(ours, members, strict=False)]
     home = structure.extension if structure.since is None else f"VK_VERSION_1_{structure.since}"
-    assert f"typedef struct {name} {{" in sections(header)[home]
+    # vknorm asks for Vulkan 1.3 at the most, so what 1.4 took in is still an extension to it.
+    later = sections(header).get("VK_VERSION_1_4", "") if structure.since is None else ""
+    assert f"typedef struct {name} {{" in sections(header)[home] + later
     if structure.type:
         assert re.search(rf"\b{name}\b", sections(header)[structure.extension])
 
@@ -91,4 +97,5 @@ def test_every_feature_that_a_shader_can_need_can_be_switched_on():
     names |= {f"shader{at}Int64Atomics" for at in ("Buffer", "Shared")}
     names |= {f"shaderImage{kind}" for kind in floats if "32" in kind}
     of_pipelines = "pipelineRobustness", "subgroupSizeControl", "computeFullSubgroups"
-    assert names ^ KNOWN == {"-", *of_pipelines, *needs.SUBGROUP_FEATURES}
+    of_matrices = "cooperativeMatrixRobustBufferAccess", "cooperativeMatrixFlexibleDimensions"
+    assert names ^ KNOWN == {"-", *of_pipelines, *of_matrices, *needs.SUBGROUP_FEATURES}

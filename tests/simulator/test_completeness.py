@@ -27,8 +27,7 @@ ELSEWHERE = {
     "only in other stages": r"""DPd.* | Fwidth.* | Kill | TerminateInvocation | DemoteTo.*
         | Emit.*Vertex | End.*Primitive | Image.*ImplicitLod | ImageQueryLod""",
     "images that a Kernel does not take": r"Image.*Dref.* | ImageSparse.* | ImageQuerySamples",
-    "physical addresses": r"""CopyMemorySized | InBoundsPtrAccessChain | ConvertPtrToU
-        | ConvertUToPtr | SizeOf""",
+    "OpenCL's addresses": r"CopyMemorySized | InBoundsPtrAccessChain | SizeOf",
     "only in OpenCL": r""".*Generic.* | ImageQuery(Format|Order) | SatConvert.* | IsFinite
         | IsNormal | SignBitSet | LessOrGreater | Ordered | Unordered | AtomicCompareExchangeWeak
         | AtomicFlag.* | Lifetime.* | Group(?!NonUniform).* | .*Pipe.* | IsValidReserveId

@@ -76,6 +76,30 @@ def test_a_missing_driver_fails_and_never_skips(run, flags, variables, reason):
     assert reason in out and re.search(r"= 2 errors in", out)
 
 
+LIMITED = """
+import numpy as np, pytest, vknorm
+def fill(size):
+    text = "#version 450\\nlayout(binding = 0) buffer Y { float y; }; void main() { float a = y; }"
+    vknorm.Kernel(text, workgroup_size=size)(np.zeros(1, np.float32), workgroups=1)
+
+@pytest.mark.parametrize("size", [128, 256, 4096])
+def test_size(vk_device, size):
+    fill(size)
+
+def test_expected(vk_device):
+    with pytest.raises(vknorm.UnsupportedError):
+        fill(256)
+"""
+
+
+def test_only_what_the_profile_alone_cannot_run_is_skipped(run):
+    out = run(LIMITED, "--vk-profile=minimum", "-rs")
+    outcomes = re.findall(r"::test_\S+ ([A-Z]+)", out)
+    assert outcomes == ["PASSED", "SKIPPED", "FAILED", "PASSED"]
+    reason = "under its profile: it needs 256 invocations in a workgroup, and the limit is 128"
+    assert re.search(rf"SKIPPED \[1\] test_it.py:\d+: the kernel cannot run on .* {reason}", out)
+
+
 SIMULATES = """
 import numpy as np, vknorm.testing
 SIZE = vknorm.Kernel('''#version 450

@@ -185,7 +185,7 @@ class Device:
         hardware = select(selector, "selector must be")
         target = target_of(hardware).capped(limits) if limits else target_of(hardware)
         target = replace(target, winners=winners_for(hardware, target))
-        self._engine = Engine(self, hardware, target, False, vet)
+        self._engine = Engine(self, hardware, target, target_of(hardware), False, vet)
 
     @property
     def info(self) -> DeviceInfo:
@@ -246,7 +246,7 @@ DeviceLike: TypeAlias = Device | int | str | None
 def open_device(hardware: Hardware, target: Target, staged: bool = False) -> Device:
     """Open with any limits and plan; with `staged`, move data as a discrete GPU must."""
     device = Device.__new__(Device)
-    device._engine = Engine(device, hardware, target, staged, vet)
+    device._engine = Engine(device, hardware, target, target_of(hardware), staged, vet)
     return device
 
 
@@ -256,7 +256,9 @@ def engine_of(device: Device) -> Engine:
     if old.session.lost:
         with old.session.lock:
             if device._engine is old and old.session.lost:
-                device._engine = Engine(device, old.hardware, old.first_target, old.staged, vet)
+                device._engine = Engine(
+                    device, old.hardware, old.first_target, old.unprofiled_target, old.staged, vet
+                )
     return device._engine
 
 

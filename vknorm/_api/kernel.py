@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 from vknorm._api.array import check_written, unwrapped
 from vknorm._api.device import DeviceLike
 from vknorm._api.operations import engine_for
+from vknorm._core import arguments as check
 from vknorm._core.errors import ShaderError
 from vknorm._execution.launching import launch
 from vknorm._execution.simulating import launch_simulated, simulator
 from vknorm._shaders import glsl, spirv, table
-from vknorm._shaders.parameters import Parameters
+from vknorm._shaders.parameters import Parameters, rewritten
+from vknorm._shaders.reflection import with_workgroup_size
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.stripping import without_idle_capabilities
 
@@ -36,6 +38,8 @@ class Kernel:
         "vulkan1.0" to "vulkan1.3". By default the lowest that the source allows.
     entry : str
         The entry point.
+    workgroup_size : int, or up to three, optional
+        For a shader that leaves it to its engine.
 
     Raises
     ------
@@ -63,6 +67,7 @@ class Kernel:
         include_dirs: Iterable[_Path] = (),
         target: str | None = None,
         entry: str = "main",
+        workgroup_size: int | Sequence[int] | None = None,
     ) -> None:
         if not isinstance(defines, Mapping | None):
             raise TypeError(f"defines must be a dict; got {type(defines).__name__}")
@@ -71,16 +76,22 @@ class Kernel:
         if isinstance(include_dirs, str | os.PathLike):
             include_dirs = [include_dirs]
         folders = [*map(Path, include_dirs)]
+        size = () if workgroup_size is None else _three_sizes(workgroup_size)
         data, path, compiled = _read(source)
         with_lines = None
         if not compiled:
-            data, with_lines = glsl.compile_glsl(data, path, defines or {}, folders, target, entry)
+            data, with_lines = glsl.compile_glsl(
+                data, path, defines or {}, folders, target, entry, size
+            )
             entry = "main"
         elif defines or folders or target:
             raise ValueError("defines, include_dirs and target are for GLSL; this is SPIR-V")
         name = path.name if path else "the kernel"
         try:
-            self._load(Shader(data, name, entry=entry, foreign=True, with_lines=with_lines))
+            shader = Shader(data, name, entry=entry, foreign=True, with_lines=with_lines)
+            if size:
+                shader = rewritten(shader, lambda code: with_workgroup_size(code, entry, size))
+            self._load(shader)
         except ShaderError as error:
             raise ShaderError(f"{path}: {error}" if path else str(error)) from None
 
@@ -100,11 +111,13 @@ class Kernel:
         ----------
         *arrays : array_like, Array or None
             One for each binding, in order of (set, binding). The shader sees the elements in C
-            order. A uniform block also takes a dict, and a binding that is never used None.
+            order. A uniform block also takes a dict, and a binding that is never used None. An
+            array of bindings takes a list.
         bindings : dict, optional
             The arrays that follow those, by name or by (set, binding).
         push : dict or bytes, optional
-            Every member of the push block.
+            Every member of the push block. A buffer reference, here or in a uniform block, takes
+            an array and gets its address.
         constants : dict, optional
             Specialization constants by name or id. The others keep their defaults.
         workgroups, threads : int, or up to three
@@ -120,6 +133,8 @@ class Kernel:
         try:
             parameters = self._parameters.specialized(constants)
             given = parameters.arranged(arrays, bindings)
+            if parameters.is_nested:
+                parameters, given, push = parameters.flattened(given, push)
             check_written(parameters.array_parameters, given)
             values = unwrapped(given)
             grid, block = parameters.grid(workgroups, threads), parameters.push(push)
@@ -182,6 +197,13 @@ class Kernel:
 
 def shader_of(kernel: Kernel) -> Shader:
     return kernel._parameters.shader
+
+
+def _three_sizes(given: object) -> tuple[int, ...]:
+    sizes = check.integers("workgroup_size", given, least=1)
+    if not 1 <= len(sizes) <= 3 or max(sizes) >= 1 << 31:
+        raise ValueError(f"workgroup_size must be a 32-bit integer, or up to three; got {given!r}")
+    return (*sizes, 1, 1)[:3]
 
 
 def _read(source: object) -> tuple[bytes, Path | None, bool]:

@@ -24,6 +24,9 @@ class ShaderError(Error, ValueError):
 class UnsupportedError(Error):
     """A shader needs a feature or a limit that the device, or its profile, lacks."""
 
+    # Whether the device itself has all that was needed. `--vk-profile` then skips the test.
+    is_only_the_profile = False
+
 
 def size_text(size: int) -> str:
     """Spell a number of bytes for a message."""

@@ -21,6 +21,7 @@ from vknorm._runtime.hardware import Hardware
 from vknorm._runtime.session import Session, in_session
 from vknorm._runtime.stream import Program
 from vknorm._runtime.transfer import Download, Upload
+from vknorm._shaders.addresses import PUSH
 
 _MOST_CACHED = 1024
 _Result = TypeVar("_Result")
@@ -71,6 +72,7 @@ class Engine:
         owner: Any,
         hardware: Hardware,
         target: Target,
+        unprofiled_target: Target,
         staged: bool,
         vet: Callable[[Engine], None],
     ) -> None:
@@ -80,6 +82,7 @@ class Engine:
         self.max_bytes = hardware.max_tensor_bytes
         self.staged = staged
         self.target = self.first_target = target
+        self.unprofiled_target = unprofiled_target
         self.jobs: dict[Hashable, Job] = {}  # by signature
         self.plans: dict[Hashable, Plan] = {}  # by problem, so whatever the scalars
         self._vet: Callable[[Engine], None] | None = vet
@@ -205,13 +208,16 @@ class Engine:
             pipeline = self.session.pipelines.get(shader, shader.constant_words(dispatch.constants))
             pairs = enumerate(zip(dispatch.ranges, shader.interface.bindings, strict=True))
             ranges = [(*part, binding.written, images.get(i, -1)) for i, (part, binding) in pairs]
+            addresses = [(address.holder, address.offset) for address in shader.addresses]
+            # Images, and addresses in uniform blocks, are copied into place before each run.
+            has_copies = bool(images) or any(holder != PUSH for holder, _ in addresses)
             fixed = (
                 fixed_slots is not None
-                and not images
+                and not has_copies
                 and all(r.slot in fixed_slots or r.slot >= call.slots for r in dispatch.ranges)
             )
             part = program.part_for(dispatch.traffic, fixed)
-            part.add(pipeline, ranges, dispatch.grid, len(push), len(block))
+            part.add(pipeline, ranges, dispatch.grid, len(push), len(block), addresses)
             if shader.foreign:
                 kernel_push_offset = len(push)
             if shader.functions:

@@ -1,6 +1,6 @@
 """A call of a user's kernel. It is planned once for each signature, like an operation's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Protocol
@@ -29,7 +29,9 @@ from vknorm._planning.builder import make_plan
 from vknorm._planning.launch import BITS, Launch, Operand
 from vknorm._planning.limits import call_obstacles, obstacles, own_obstacle
 from vknorm._planning.plan import Dispatch, Plan
+from vknorm._planning.target import Target
 from vknorm._runtime.pages import LARGE
+from vknorm._shaders import matrices
 from vknorm._shaders.contents import Contents
 from vknorm._shaders.parameters import Parameters
 from vknorm._shaders.shader import Shader
@@ -114,7 +116,7 @@ def _prepare(
     shader, target = parameters.shader, engine.target
     if reason := own_obstacle(shader):
         raise UnsupportedError(f"{shader.name} cannot run: {reason}")
-    _refuse(engine, shader.name, obstacles(shader, target))
+    _refuse(engine, shader.name, lambda limits: _obstacles(engine, shader, limits))
     operands: list[Operand | None] = []
     images = {}
     for slot, (contents, given) in enumerate(zip(parameters.contents, signatures, strict=True)):
@@ -142,7 +144,7 @@ def _prepare(
 
     problem = Launch(shader, tuple(operands), images, grid)
     plan = make_plan(problem, target, len(signatures))
-    _refuse(engine, shader.name, call_obstacles(_own_dispatch(plan), target))
+    _refuse(engine, shader.name, lambda limits: call_obstacles(_own_dispatch(plan), limits))
     call = PreparedCall(plan, slots=len(signatures), problem=problem)
     return _with_transfers(call, engine, parameters, signatures)
 
@@ -176,9 +178,24 @@ def _with_transfers(
     return replace(call, uploads=tuple(uploads), downloads=tuple(downloads), unsent=unsent)
 
 
-def _refuse(engine: Engine, name: str, reasons: list[str]) -> None:
-    if reasons:
+def _obstacles(engine: Engine, shader: Shader, target: Target) -> list[str]:
+    interface, hardware = shader.interface, engine.hardware
+    found = obstacles(shader.without_addresses, target)
+    if interface.matrix_products and "cooperativeMatrix" in hardware.features:
+        found += matrices.obstacles(
+            interface.matrix_products,
+            interface.workgroup_size,
+            hardware.matrix_products,
+            hardware.subgroup_size,
+        )
+    return found
+
+
+def _refuse(engine: Engine, name: str, reasons_under: Callable[[Target], list[str]]) -> None:
+    if reasons := reasons_under(engine.target):
         held = " under its profile" if engine.first_target.profiled else ""
-        raise UnsupportedError(
+        error = UnsupportedError(
             f"{name} cannot run on {engine.hardware.name}{held}: {'; '.join(reasons)}"
         )
+        error.is_only_the_profile = not reasons_under(engine.unprofiled_target)
+        raise error

@@ -26,7 +26,7 @@ simulator: ContextVar[Callable[[Call], Mapping[int, NDArray[Any]]] | None] = Con
 def launch_simulated(
     parameters: Parameters, values: Sequence[Any], grid: tuple[int, int, int], push: bytes
 ) -> None:
-    """`values` has host data or None for each binding."""
+    """`values` has host data or None for each binding and address."""
     __tracebackhide__ = True
     for contents, value in zip(parameters.contents, values, strict=True):
         if type(value) is Resident:

@@ -21,9 +21,13 @@ from vknorm._planning.strided import Copy
 from vknorm._planning.target import Target
 from vknorm._shaders.rewriting import aliased
 from vknorm._shaders.stripping import without_annotations
-from vknorm._shaders.table import bindings
 
 _Held = tuple[object, View]  # a buffer of a recording, and a view of it
+# An engine would have to do more for these features than to switch them on.
+_BEYOND_PLANS = {
+    "bufferDeviceAddress": "buffer addresses",
+    "cooperativeMatrix": "the shapes and subgroups that cooperative matrices need",
+}
 
 
 def bundle_of_graph(replay: Replay, names: Sequence[str], target: Target, profile: str) -> Bundle:
@@ -71,14 +75,18 @@ def bundle_of_graph(replay: Replay, names: Sequence[str], target: Target, profil
 
 def _check_kernel(dispatch: Dispatch, target: Target, profile: str) -> None:
     shader = dispatch.shader
-    for position, binding in enumerate(shader.interface.bindings):
-        if binding.kind != "buffer":
-            name = bindings(shader)[position].names or [f"({binding.set}, {binding.binding})"]
-            article = "an" if binding.kind == "image" else "a"
+    for binding in shader.interface.bindings:
+        kind = binding.kind if binding.length is None else "array of bindings"
+        if kind != "buffer":
+            name = binding.names or [f"({binding.set}, {binding.binding})"]
+            article = "an" if kind[0] in "ai" else "a"
             raise UnsupportedError(
                 f"{shader.name} cannot be exported: a plan binds only storage buffers, and its "
-                f"{name[0]} is {article} {binding.kind}"
+                f"{name[0]} is {article} {kind}"
             )
+    for feature, what in _BEYOND_PLANS.items():
+        if feature in shader.interface.features:
+            raise UnsupportedError(f"{shader.name} cannot be exported: a plan cannot hold {what}")
     # Features become the plan's requirements. Only limits are the profile's to refuse.
     limits = replace(target, features=shader.interface.features, vulkan=shader.vulkan_version)
     if reasons := obstacles(shader, limits) + call_obstacles(dispatch, limits):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from vknorm._runtime import _native
+from vknorm._shaders import matrices
 
 
 class Structure(NamedTuple):
@@ -19,12 +20,17 @@ def _atomics(*kinds: str) -> str:
     return " ".join(f"shader{place}{kind}" for place in ("Buffer", "Shared") for kind in kinds)
 
 
+def _indexing(how: str) -> str:
+    kinds = "UniformBuffer", "SampledImage", "StorageBuffer", "StorageImage"
+    return " ".join(f"shader{kind}Array{how}Indexing" for kind in kinds)
+
+
 STRUCTURES = (
     Structure(
         0, 0, "",
         "- " * 28 + "shaderImageGatherExtended shaderStorageImageExtendedFormats - "
-        "shaderStorageImageReadWithoutFormat shaderStorageImageWriteWithoutFormat - - - - - - "
-        "shaderFloat64 shaderInt64 shaderInt16",
+        "shaderStorageImageReadWithoutFormat shaderStorageImageWriteWithoutFormat "
+        + _indexing("Dynamic") + " - - shaderFloat64 shaderInt64 shaderInt16",
     ),
     Structure(
         1000083000, 1, "VK_KHR_16bit_storage",
@@ -50,6 +56,11 @@ STRUCTURES = (
         1000211000, 2, "VK_KHR_vulkan_memory_model",
         "vulkanMemoryModel vulkanMemoryModelDeviceScope",
     ),
+    Structure(1000257000, 2, "VK_KHR_buffer_device_address", "bufferDeviceAddress"),
+    Structure(
+        1000161001, 2, "VK_EXT_descriptor_indexing",
+        "- - - " + _indexing("NonUniform") + " -" * 12 + " runtimeDescriptorArray",
+    ),
     Structure(1000413000, 3, "VK_KHR_maintenance4", "maintenance4"),
     Structure(
         1000225002, 3, "VK_EXT_subgroup_size_control", "subgroupSizeControl computeFullSubgroups"
@@ -72,12 +83,35 @@ STRUCTURES = (
         ) + " shaderImageFloat32AtomicMinMax",
     ),
     Structure(1000068001, None, "VK_EXT_pipeline_robustness", "pipelineRobustness"),
+    Structure(
+        1000141000, None, "VK_KHR_shader_bfloat16",
+        "shaderBFloat16Type shaderBFloat16DotProduct shaderBFloat16CooperativeMatrix",
+    ),
+    Structure(
+        1000506000, None, "VK_KHR_cooperative_matrix",
+        "cooperativeMatrix cooperativeMatrixRobustBufferAccess",
+    ),
+    Structure(
+        1000593000, None, "VK_NV_cooperative_matrix2",
+        "cooperativeMatrixWorkgroupScope cooperativeMatrixFlexibleDimensions "
+        "cooperativeMatrixReductions cooperativeMatrixConversions "
+        "cooperativeMatrixPerElementOperations cooperativeMatrixTensorAddressing "
+        "cooperativeMatrixBlockLoads",
+    ),
 )  # fmt: skip
 # Extensions without a structure that SPIR-V may rely on -> the minor version that has them anyway.
 PLAIN_EXTENSIONS: dict[str, int | None] = {
     "VK_KHR_storage_buffer_storage_class": 1,
     "VK_KHR_relaxed_block_layout": 1,
     "VK_KHR_shader_non_semantic_info": 3,
+}
+# For each feature, the function that lists the shapes which it brings, and their structure's type.
+_MATRIX_LISTS = {
+    "cooperativeMatrix": ("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR", 1000506001),
+    "cooperativeMatrixFlexibleDimensions": (
+        "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV",
+        1000593001,
+    ),
 }
 
 
@@ -101,6 +135,17 @@ def supported(
     if "vulkanMemoryModelDeviceScope" not in found:
         found.discard("vulkanMemoryModel")  # alone, it would forbid the atomics of GLSL
     return found
+
+
+def matrix_products(
+    instance: _native.Instance, index: int, features: Collection[str]
+) -> tuple[matrices.MatrixProduct, ...]:
+    found: list[matrices.MatrixProduct] = []
+    for feature, (function, structure) in _MATRIX_LISTS.items():
+        if feature in features:
+            rows = instance.matrix_shapes(index, function, structure)
+            found += matrices.offered(rows, is_flexible=feature != "cooperativeMatrix")
+    return tuple(found)
 
 
 def request(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vknorm._runtime import _native, features, loader
 from vknorm._runtime.quirks import quirks_of
+from vknorm._shaders.matrices import MatrixProduct
 from vknorm._shaders.needs import SUBGROUP_FEATURES
 
 KINDS = ("other", "integrated", "discrete", "virtual", "cpu")  # by VkPhysicalDeviceType
@@ -66,6 +67,11 @@ class Hardware:
     @functools.cached_property
     def quirks(self) -> frozenset[str]:
         return quirks_of(self.driver_id, self.driver_version, self.device_id)
+
+    @functools.cached_property
+    def matrix_products(self) -> tuple[MatrixProduct, ...]:
+        """Those that it has of cooperative matrices."""
+        return features.matrix_products(loader.instance(), self.index, self.features)
 
     @property
     def vulkan(self) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from vknorm._runtime import _native
 from vknorm._runtime.hardware import Hardware
 from vknorm._shaders import rewriting
-from vknorm._shaders.reflection import KINDS
+from vknorm._shaders.bindings import KINDS
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.specialization import freeze
 from vknorm._shaders.stripping import without_annotations
@@ -52,7 +52,7 @@ class Pipelines:
             del self._cache[key]
 
     def make(self, shader: Shader, constants: tuple[int, ...]) -> _native.Pipeline:
-        interface, hardware = shader.interface, self._hardware
+        interface, hardware = shader.without_addresses.interface, self._hardware
         flags = stage_flags(hardware, shader, constants)
         code, constants = adapted(hardware, self.quirks, shader, constants)
         robust = 0, 0
@@ -87,7 +87,8 @@ def adapted(
 
 def stage_flags(hardware: Hardware, shader: Shader, constants: tuple[int, ...]) -> int:
     """Ask for full subgroups. Ours take any size; a user's may count on the reported one."""
-    if not shader.subgroup_operations or "computeFullSubgroups" not in hardware.features:
+    uses_subgroups = shader.subgroup_operations or "cooperativeMatrix" in shader.interface.features
+    if not uses_subgroups or "computeFullSubgroups" not in hardware.features:
         return 0
     if shader.foreign:
         whole = shader.interface.workgroup_size[0] % hardware.subgroup_size == 0

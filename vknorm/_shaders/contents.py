@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vknorm._core.errors import ShaderError
-from vknorm._core.host import check_fits, host_array, is_floating, stored_dtype
+from vknorm._core.host import check_fits, host_array, is_floating, numpy_dtype, stored_dtype
 from vknorm._core.view import Shape
+from vknorm._shaders.bindings import Binding
 from vknorm._shaders.encoding import encoder
 from vknorm._shaders.images import Format, Texels, formats
 from vknorm._shaders.layout import Type
-from vknorm._shaders.reflection import Binding
 from vknorm._shaders.strides import mismatch_of_records, mismatch_of_rows
 
 _HALVES = ("float16", "bfloat16")
@@ -30,18 +30,19 @@ class Contents:
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
-        place = f"set {binding.set}, binding {binding.binding}"
-        self.name = binding.names[0] if binding.names else place
+        self.name = binding.name + binding.subscript
         self._formats = formats(binding.image) if binding.image else []
         if binding.image and not self._formats:
             raise ShaderError(f"{self.name} is an image in a format that no dtype has")
         scalars = [format.dtype for format in self._formats]
         for block in binding.blocks:
             scalars.append(_only_scalar(block))
-        self.scalars = tuple(dict.fromkeys(scalars)) if all(scalars) else None
+        self.scalars = tuple(dict.fromkeys(scalars)) if scalars and all(scalars) else None
+        self.uniform: Type | None = None  # the block that a dict fills
         self._encode = None
         if binding.kind == "uniform block":
-            self._encode = encoder(max(binding.blocks, key=lambda block: block.size), self.name)
+            self.uniform = max(binding.blocks, key=lambda block: block.size)
+            self._encode = encoder(self.uniform, self.name)
 
     def grain(self, dtype: str) -> int | None:
         """The bytes that the shader takes at once of such an array, or None if it takes none."""
@@ -60,11 +61,12 @@ class Contents:
         """What is written stays the caller's own memory."""
         if self._encode and isinstance(value, Mapping):
             data = self._encode(value)
-            return np.frombuffer(data + bytes(-len(data) % 8), (self.scalars or ["uint8"])[0])
+            dtype = numpy_dtype(self.scalars[0] if self.scalars else "uint8")
+            return np.frombuffer(data + bytes(-len(data) % 8), dtype)
         if isinstance(value, bytes | bytearray):
             array = np.frombuffer(value, np.uint8)
             if self.scalars and self.binding.blocks:
-                if array.size % np.dtype(self.scalars[0]).itemsize:
+                if array.size % numpy_dtype(self.scalars[0]).itemsize:
                     raise self.refusal(f"{array.size} bytes")
                 array = array.view(self.scalars[0])
         else:
@@ -88,12 +90,12 @@ class Contents:
 
     def _conversion(self, array: NDArray[Any]) -> np.dtype[Any]:
         """The dtype that an input becomes. Fractions are never cut down to integers."""
-        wanted = [np.dtype(name) for name in self.scalars or ()]
+        wanted = [numpy_dtype(name) for name in self.scalars or ()]
         for dtype in wanted:
             if dtype.name == array.dtype.name:  # only the order of its bytes differs
                 return dtype
         for dtype in wanted:
-            if dtype.kind == "f":
+            if is_floating(dtype):
                 return dtype
         is_whole = not is_floating(array.dtype) and array.dtype.kind != "V"
         if wanted and (is_whole or array.size == 0):

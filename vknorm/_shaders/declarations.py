@@ -5,13 +5,12 @@ import struct
 from vknorm._core.errors import ShaderError
 from vknorm._shaders.instructions import Instruction, damaged
 from vknorm._shaders.layout import FORMATS, Type, repeated, scalar, vector_alignment
-from vknorm._shaders.spirv import Module, Target
+from vknorm._shaders.spirv import ARRAYS, PHYSICAL, Module, Target
 
 SCALARS = ("OpTypeBool", "OpTypeInt", "OpTypeFloat")
-ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray")
 # What GLSL puts before "vec" and "mat".
 _PREFIXES = {
-    "float32": "", "float64": "d", "float16": "f16", "bool": "b",
+    "float32": "", "float64": "d", "float16": "f16", "bfloat16": "bf16", "bool": "b",
     "int32": "i", "int8": "i8", "int16": "i16", "int64": "i64",
     "uint32": "u", "uint8": "u8", "uint16": "u16", "uint64": "u64",
 }  # fmt: skip
@@ -38,9 +37,11 @@ class Declarations:
             return constant.op == "OpConstantTrue"
         if constant.op != "OpConstant":
             raise ShaderError("a size in this shader is an expression that vknorm cannot work out")
-        code = FORMATS[self.type(constant.type).scalar or ""]
+        name = self.type(constant.type).scalar or ""
         data = struct.pack(f"<{len(constant.operands)}I", *constant.operands)
-        number: float = struct.unpack_from(f"<{code}", data)[0]
+        if name == "bfloat16":  # It is the upper half of a float32.
+            name, data = "float32", bytes(2) + data
+        number: float = struct.unpack_from(f"<{FORMATS[name]}", data)[0]
         return number
 
     def type(self, id: int, member: Target | None = None) -> Type:
@@ -58,7 +59,14 @@ class Declarations:
             bits, is_signed = declared.operands
             return scalar(f"int{bits}" if is_signed else f"uint{bits}")
         if declared.op == "OpTypeFloat":
-            return scalar(f"float{declared.operands[0]}")
+            bits, *encoding = declared.operands
+            if not encoding:
+                return scalar(f"float{bits}")
+            # The other encodings are bytes to vknorm, which refuses them by their capabilities.
+            return scalar("bfloat16" if encoding == ["BFloat16KHR"] else "uint8")
+        if declared.op == "OpTypePointer" and declared.operands[0] == PHYSICAL:
+            name = self.module.names[declared.operands[1]] or "pointer"
+            return scalar("uint64")._replace(name=name, pointer=declared.id)
         if declared.op == "OpTypeVector":
             component, length = declared.operands
             element = self.type(component)
@@ -69,7 +77,7 @@ class Declarations:
             return self._array(declared, member)
         if declared.op == "OpTypeStruct":
             return self._struct(declared)
-        raise ShaderError("a block holds something other than numbers, such as a pointer")
+        raise ShaderError("a block holds something other than numbers, such as an image")
 
     def _matrix(self, declared: Instruction, member: Target | None) -> Type:
         column_type, columns = declared.operands
@@ -86,7 +94,7 @@ class Declarations:
 
     def _array(self, declared: Instruction, member: Target | None) -> Type:
         element = self.type(declared.operands[0], member)
-        length = self._length(declared) if declared.op == "OpTypeArray" else 0
+        length = self.length(declared) if declared.op == "OpTypeArray" else 0
         # GLSL writes the outer length first.
         base, bracket, inner = element.name.partition("[")
         name = f"{base}[{length or ''}]{bracket}{inner}"
@@ -101,7 +109,7 @@ class Declarations:
         size = max((offset + part.size for _, offset, part in members), default=0)
         return Type(self.module.names[declared.id] or "struct", size, members=tuple(members))
 
-    def _length(self, array: Instruction) -> int:
+    def length(self, array: Instruction) -> int:
         """A default of 0 is common where the caller must give a constant."""
         return max(int(self.value(array.operands[1])), 0)
 
@@ -127,7 +135,7 @@ class Declarations:
             size = self.type(declared.id).size
             return size, size
         size, alignment = self.space(declared.operands[0])
-        length = self._length(declared) if declared.op == "OpTypeArray" else declared.operands[1]
+        length = self.length(declared) if declared.op == "OpTypeArray" else declared.operands[1]
         if declared.op == "OpTypeVector":
             return size * length, vector_alignment(size, length)
         return aligned(size, alignment) * length, alignment

@@ -58,6 +58,9 @@ def encoded(kind: Type, value: Any, name: str) -> bytes:
 def _encoded_scalar(kind: Type, value: Any, name: str) -> bytes:
     try:
         plain = value.item() if isinstance(value, np.bool_) else value
+        if kind.scalar == "bfloat16":
+            (bits,) = struct.unpack("<I", struct.pack("<f", plain))
+            plain = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # to the nearest, and a tie to even
         data = struct.pack(f"<{FORMATS[kind.scalar or '']}", plain)
         if kind.scalar != "bool" or plain in (0, 1):
             return data
@@ -73,7 +76,8 @@ def encoder(block: Type, name: str) -> Callable[[Any], bytes]:
     formats = ["<"]
     end = 0
     for at, leaf in _leaves(block):
-        is_next_scalar = leaf.scalar and not leaf.element and end <= at < _MOST_BYTES
+        is_plain = leaf.scalar not in (None, "bfloat16") and not leaf.element
+        is_next_scalar = is_plain and end <= at < _MOST_BYTES
         if not is_next_scalar or len(formats) > _MOST_QUICK_SCALARS:
             return lambda value: encoded(block, value, name)
         formats.append(f"{at - end}x{FORMATS[leaf.scalar or '']}")

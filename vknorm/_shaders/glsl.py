@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,9 @@ from vknorm._shaders.reflection import size_qualifiers
 from vknorm._shaders.spirv import MOST_BYTES, is_whole, parse
 
 TARGETS = ("vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3")
+# glslang gives these capabilities for Vulkan 1.0 too. There a storage buffer is a kind of uniform
+# buffer, whose 8-bit values need a feature that is rarer, and the memory model is invalid.
+_FOR_VULKAN_1_1 = {"UniformAndStorageBuffer8BitAccess", "VulkanMemoryModel"}
 _MOST_SECONDS = 60
 _DEEPEST_INCLUDE = 64
 _GAP = r"(?:[ \t]|\\\n|/\*[^*\n]*\*/)*"
@@ -46,6 +50,17 @@ class Compiled(NamedTuple):
     code: bytes
     # This compiles the same texts once more, with their lines, even if the files have changed.
     with_lines: Callable[[], bytes]
+
+
+class _Command(NamedTuple):
+    """How to run glslang."""
+
+    program: str
+    environment: dict[str, str] | None
+    flags: list[str]
+
+    def plus(self, *flags: str) -> "_Command":
+        return self._replace(flags=[*self.flags, *flags])
 
 
 def read(path: Path) -> bytes:
@@ -71,6 +86,7 @@ def compile_glsl(
     folders: Sequence[Path],
     target: str | None,
     entry: str = "main",
+    workgroup_size: Sequence[int] = (),
 ) -> Compiled:
     """`path` is where the source lies, if it is a file's. In the result, `entry` is main."""
     if target is not None and target not in TARGETS:
@@ -83,12 +99,32 @@ def compile_glsl(
             flags.append(f"-P#extension {_EXTENSION} : enable")  # as glslc does
         if entry != "main":
             files.make_main(entry)
-        code = _cached_or_compiled(files, flags, target)
-    return Compiled(code, functools.cache(lambda: _with_lines(files, flags, target)))
+        sizes = zip("xyz", workgroup_size, strict=False)
+        if qualifiers := [f"local_size_{axis} = {n}" for axis, n in sizes if n > 1]:
+            flags += _layout_flags(qualifiers)
+        command = _Command(*_chosen_glslang(), flags)
+        code = _cached_or_compiled(files, command, target)
+    return Compiled(code, functools.cache(lambda: _with_lines(files, command, target)))
 
 
-def _with_lines(files: "_Files", flags: list[str], target: str | None) -> bytes:
-    module = parse(_cached_or_compiled(files, [*flags, "-g"], target))
+def _chosen_glslang() -> tuple[str, dict[str, str] | None]:
+    if chosen := os.environ.get("VKNORM_GLSLANG"):
+        if found := shutil.which(chosen):
+            return os.path.abspath(found), None
+        raise Error(f"VKNORM_GLSLANG must be the path of a glslang program; got {chosen!r}")
+    try:
+        return find_glslang()
+    except CompileError as error:
+        raise Error(str(error)) from None
+
+
+def _layout_flags(qualifiers: Sequence[str]) -> list[str]:
+    """These put a workgroup's size ahead of the source. GLSL 4.20 needs the extension for it."""
+    return ["-P#extension GL_ARB_compute_shader : enable", f"-Playout({', '.join(qualifiers)}) in;"]
+
+
+def _with_lines(files: "_Files", command: _Command, target: str | None) -> bytes:
+    module = parse(_cached_or_compiled(files, command.plus("-g"), target))
     names = {files.file(number): name for number, name in enumerate(files.names)}
 
     def renamed(each: Instruction) -> Instruction:
@@ -99,21 +135,18 @@ def _with_lines(files: "_Files", flags: list[str], target: str | None) -> bytes:
     return module.with_declarations([*map(renamed, module.declarations)]).code
 
 
-def _cached_or_compiled(files: "_Files", flags: list[str], target: str | None) -> bytes:
-    try:
-        glslang, environment = find_glslang()
-    except CompileError as error:
-        raise Error(str(error)) from None
+def _cached_or_compiled(files: "_Files", command: _Command, target: str | None) -> bytes:
+    glslang, _, flags = command
     identity = glslang, os.path.getsize(glslang), os.path.getmtime(glslang)
     key = hashlib.sha256(ascii((identity, files.texts, flags, target)).encode()).hexdigest()
-    kept = platformdirs.user_cache_path("vknorm", False) / "spirv-2" / key
+    kept = platformdirs.user_cache_path("vknorm", False) / "spirv-3" / key
     # An entry is its code's digest and then the code. The cache only ever saves time.
     with contextlib.suppress(OSError):
         stored = kept.read_bytes()
         digest, code = stored[:32], stored[32:]
         if digest == hashlib.sha256(code).digest() and is_whole(code):
             return code
-    code = _compile([glslang, "--quiet", *flags], environment, files, target)
+    code = _compile(command, files, target)
     if not files.compilation.has_fault:  # Mutants would only fill the cache.
         with contextlib.suppress(OSError):
             kept.parent.mkdir(parents=True, exist_ok=True)
@@ -197,36 +230,38 @@ class _Files:
         return f'{directive}"{self.file(number)}"'
 
 
-def _compile(
-    command: list[str], environment: dict[str, str] | None, files: _Files, target: str | None
-) -> bytes:
+def _compile(command: _Command, files: _Files, target: str | None) -> bytes:
     """Run glslang, and again where its first module shows that it needs to be told more."""
     targets: Sequence[str] = [target] if target else TARGETS
-    code = _run(command, environment, files, targets)
-    # For Vulkan 1.0 a storage buffer is a kind of uniform buffer, so 8-bit values in it would need
-    # a feature that fewer devices have.
-    if not target and "UniformAndStorageBuffer8BitAccess" in parse(code).capabilities:
+    first = command
+    try:
+        code = _run(first, files, targets)
+    except ShaderError as error:
+        if "gl_WorkGroupSize before" not in str(error):
+            raise
+        # Newer versions refuse what older ones take as 1. The last run below puts both right.
+        first = command.plus("-Dgl_WorkGroupSize=uvec3(1)")
+        code = _run(first, files, targets)
+    if not target and not _FOR_VULKAN_1_1.isdisjoint(parse(code).capabilities):
         targets = TARGETS[1:]
-        code = _run(command, environment, files, targets)
+        code = _run(first, files, targets)
     # glslang takes gl_WorkGroupSize as 1 until it has passed the layout that gives the size. Macros
     # and includes hide which comes first, so that layout is repeated ahead of the source.
-    if any("gl_WorkGroupSize" in text for text in (*files.texts, *command)):
-        layout = f"-Playout({', '.join(size_qualifiers(code))}) in;"
-        extension = "-P#extension GL_ARB_compute_shader : enable"  # which GLSL 4.20 needs for it
-        code = _run([*command, extension, layout], environment, files, targets)
+    if any("gl_WorkGroupSize" in text for text in (*files.texts, *command.flags)):
+        code = _run(command.plus(*_layout_flags(size_qualifiers(code))), files, targets)
     return code
 
 
-def _run(
-    command: list[str], environment: dict[str, str] | None, files: _Files, targets: Sequence[str]
-) -> bytes:
+def _run(command: _Command, files: _Files, targets: Sequence[str]) -> bytes:
     """Take the first target that glslang does not blame."""
+    glslang, environment, flags = command
     with tempfile.TemporaryDirectory() as folder:
         for number, text in enumerate(files.texts):
             if text:
                 Path(folder, files.file(number)).write_bytes(text.encode())
         for target in targets:
-            words = [*command, "--target-env", target, "-S", "comp", "-o", "out", files.file(0)]
+            words = [glslang, "--quiet", *flags, "--target-env", target]
+            words += ["-S", "comp", "-o", "out", files.file(0)]
             try:
                 done = subprocess.run(
                     words, cwd=folder, env=environment, capture_output=True, timeout=_MOST_SECONDS
@@ -250,6 +285,12 @@ def _run(
         "\n".join(said[:8]) or output.strip() or f"glslang ended with status {done.returncode}"
     )
     message = re.sub(r"(?:\./)?vknorm-source-(\d+)", lambda n: files.names[int(n[1])], message)
+    # One that is only enabled gives a warning, and then errors that do not name it.
+    if lacking := dict.fromkeys(re.findall(r"extension not supported: (\w+)", output)):
+        message += (
+            f"\nThis glslang lacks {', '.join(lacking)}. Set VKNORM_GLSLANG to the path of a newer "
+            "one, such as the Vulkan SDK's or conda-forge's."
+        )
     raise ShaderError(f"{files.names[0]} does not compile:\n{message}")
 
 

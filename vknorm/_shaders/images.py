@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vknorm._shaders.reflection import Image
+from vknorm._shaders.bindings import Image
 
 
 class Format(NamedTuple):

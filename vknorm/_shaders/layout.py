@@ -3,9 +3,9 @@
 import struct
 from typing import NamedTuple
 
-# NumPy's name for a scalar -> its `struct` code. A boolean takes a word.
+# NumPy's name for a scalar -> its `struct` code. A boolean takes a word, and a bfloat16 its bits.
 FORMATS = {
-    "bool": "I", "float16": "e", "float32": "f", "float64": "d",
+    "bool": "I", "bfloat16": "H", "float16": "e", "float32": "f", "float64": "d",
     "int8": "b", "int16": "h", "int32": "i", "int64": "q",
     "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
 }  # fmt: skip
@@ -22,6 +22,7 @@ class Type(NamedTuple):
     element: "Type | None" = None
     length: int = 0  # 0 if the buffer decides
     stride: int = 0
+    pointer: int = 0  # for a buffer reference, which is a uint64, the id of its type
 
 
 def scalar(name: str) -> Type:

@@ -43,6 +43,25 @@ _FEATURES = {
     "DotProductInputAll": "shaderIntegerDotProduct",
     "DotProductInput4x8Bit": "shaderIntegerDotProduct",
     "DotProductInput4x8BitPacked": "shaderIntegerDotProduct",
+    "PhysicalStorageBufferAddresses": "bufferDeviceAddress",
+    **{
+        f"{kind}Array{index}Indexing": f"shader{kind}Array{index}Indexing"
+        for kind in ("UniformBuffer", "SampledImage", "StorageBuffer", "StorageImage")
+        for index in ("Dynamic", "NonUniform")
+    },
+    "RuntimeDescriptorArray": "runtimeDescriptorArray",
+    # It has no feature of its own, but comes with the extension that always has this one.
+    "ShaderNonUniform": "runtimeDescriptorArray",
+    "BFloat16TypeKHR": "shaderBFloat16Type",
+    "BFloat16DotProductKHR": "shaderBFloat16DotProduct",
+    "BFloat16CooperativeMatrixKHR": "shaderBFloat16CooperativeMatrix",
+    "CooperativeMatrixKHR": "cooperativeMatrix",
+    "CooperativeMatrixReductionsNV": "cooperativeMatrixReductions",
+    "CooperativeMatrixConversionsNV": "cooperativeMatrixConversions",
+    "CooperativeMatrixPerElementOperationsNV": "cooperativeMatrixPerElementOperations",
+    "CooperativeMatrixTensorAddressingNV": "cooperativeMatrixTensorAddressing",
+    "TensorAddressingNV": "cooperativeMatrixTensorAddressing",
+    "CooperativeMatrixBlockLoadsNV": "cooperativeMatrixBlockLoads",
 }
 # Those that every device has.
 _FREE = {
@@ -64,6 +83,8 @@ _EXTENSIONS = {
     "SPV_KHR_16bit_storage", "SPV_KHR_8bit_storage", "SPV_KHR_variable_pointers",
     "SPV_KHR_vulkan_memory_model", "SPV_KHR_integer_dot_product", "SPV_EXT_shader_atomic_float_add",
     "SPV_EXT_shader_atomic_float_min_max", "SPV_EXT_shader_atomic_float16_add",
+    "SPV_KHR_physical_storage_buffer", "SPV_EXT_descriptor_indexing", "SPV_KHR_bfloat16",
+    "SPV_KHR_cooperative_matrix", "SPV_NV_cooperative_matrix2", "SPV_NV_tensor_addressing",
     "SPV_KHR_storage_buffer_storage_class", *ANNOTATING_EXTENSIONS,
 }  # fmt: skip
 

@@ -3,15 +3,18 @@
 import functools
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from vknorm._core import arguments as check
 from vknorm._core.parameters import ArrayParameter, ArrayParameters
+from vknorm._shaders.addresses import PUSH, Address, Addresses
+from vknorm._shaders.bindings import Binding
 from vknorm._shaders.contents import Contents
 from vknorm._shaders.encoding import encoded, encoder
 from vknorm._shaders.reflection import Constant
+from vknorm._shaders.rewriting import with_lengths
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.specialization import freeze
 
@@ -19,19 +22,25 @@ _MOST_SPECIALIZED = 64
 
 
 class Parameters:
-    """`contents` says what each binding takes, and `unused` lists those that need no array."""
+    """`contents` says what each binding takes. A call that `is_nested` may also have its arrays in
+    lists, or among the values of its blocks.
+    """
 
     def __init__(self, shader: Shader) -> None:
         interface = shader.interface
         self.shader = shader
         self.contents = [Contents(binding) for binding in interface.bindings]
         self.array_parameters = _array_parameters(self.contents)
-        self.unused: list[int] = []
+        # An array of bindings is one argument, for which its first element stands.
+        self._declared = [b for b in interface.bindings if b.kind != "address" and not b.element]
+        has_lists = any(binding.length is not None for binding in self._declared)
+        self.is_nested = has_lists or bool(interface.references)
+        self._unused: list[int] = []
         # A caller names a binding by (set, binding) or by a name, which several may have.
         self._positions: dict[object, set[int]] = defaultdict(set)
-        for position, binding in enumerate(interface.bindings):
+        for position, binding in enumerate(self._declared):
             if not binding.used or binding.kind == "sampler":
-                self.unused.append(position)
+                self._unused.append(position)
             for key in ((binding.set, binding.binding), *binding.names):
                 self._positions[key].add(position)
         self._constants: dict[int | str, Constant] = {}
@@ -46,6 +55,12 @@ class Parameters:
         self._push_has_names = all(name for name, _, _ in interface.push.members)
         self._specialized = functools.lru_cache(_MOST_SPECIALIZED)(
             functools.partial(_specialized, shader)
+        )
+        self._with_lengths = functools.lru_cache(_MOST_SPECIALIZED)(
+            functools.partial(_with_lengths, shader)
+        )
+        self.with_addresses = functools.lru_cache(_MOST_SPECIALIZED)(
+            functools.partial(_with_addresses, shader)
         )
 
     def specialized(self, constants: Mapping[Any, Any] | None) -> "Parameters":
@@ -66,7 +81,7 @@ class Parameters:
 
     def arranged(self, arrays: Sequence[Any], bindings: Mapping[Any, Any] | None) -> list[Any]:
         """One value for each binding: None exactly if it needs no array."""
-        count = len(self.contents)
+        count = len(self._declared)
         if len(arrays) > count or (bindings is None and len(arrays) < count):
             raise TypeError(f"it takes {count} arrays, one for each binding; got {len(arrays)}")
         values = [*arrays]
@@ -77,17 +92,43 @@ class Parameters:
             for key, value in bindings.items():
                 position = self._position(key)
                 if position in given:
-                    raise ValueError(f"{self.contents[position].name} is given twice")
+                    raise ValueError(f"{self._declared[position].name} is given twice")
                 given[position] = value
             values = [*map(given.get, range(count))]
         for position, value in enumerate(values):
-            if value is None and position not in self.unused:
-                raise TypeError(f"{self.contents[position].name} needs an array; got none")
-        for position in self.unused:
-            if values[position] is not None and self.contents[position].binding.kind == "sampler":
-                raise TypeError(f"{self.contents[position].name} is a sampler, and takes None")
+            if value is None and position not in self._unused:
+                raise TypeError(f"{self._declared[position].name} needs an array; got none")
+        for position in self._unused:
+            if values[position] is not None and self._declared[position].kind == "sampler":
+                raise TypeError(f"{self._declared[position].name} is a sampler, and takes None")
             values[position] = None
         return values
+
+    def flattened(self, arranged: Sequence[Any], push: Any) -> tuple["Parameters", list[Any], Any]:
+        """Take the arrays out of lists, and out of the blocks that get their addresses.
+
+        Return parameters with a binding for each, their values, and what is left of `push`.
+        """
+        values, lengths = [], []
+        for binding, value in zip(self._declared, arranged, strict=True):
+            elements = _elements(binding, value)
+            values += elements
+            if binding.length == 0:
+                lengths.append((binding[:2], len(elements)))
+        parameters = self._with_lengths(tuple(lengths)) if lengths else self
+        if len(values) < len(parameters.contents):
+            raise ValueError("a list is shorter than an alias of its array of bindings")
+        if not self.shader.interface.references:
+            return parameters, values, push
+
+        found = Addresses()
+        push = found.taken_out(self._push, push, PUSH, "")
+        for position, contents in enumerate(parameters.contents):
+            if block := contents.uniform:
+                values[position] = found.taken_out(block, values[position], position, contents.name)
+        if found.arrays:
+            parameters = parameters.with_addresses(tuple(found.arrays))
+        return parameters, [*values, *found.arrays.values()], push
 
     def _position(self, key: object) -> int:
         positions = self._positions.get((0, key) if isinstance(key, numbers.Integral) else key)
@@ -132,11 +173,42 @@ class Parameters:
         return -(-x // size[0]), -(-y // size[1]), -(-z // size[2])
 
 
+def _elements(binding: Binding, value: Any) -> list[Any]:
+    """One value for each element, if it is an array of bindings."""
+    if binding.length is None or value is None:
+        return [value] * (binding.length or 1)
+    is_list = isinstance(value, list | tuple)
+    if not is_list or not value or binding.length not in (0, len(value)):
+        raise (ValueError if is_list else TypeError)(
+            f"{binding.name} is an array of bindings, and takes a list of "
+            f"{binding.length or 'one or more'} arrays; "
+            f"got {len(value) if is_list else type(value).__name__}"
+        )
+    for position, element in enumerate(value):
+        if element is None:
+            raise TypeError(f"{binding.name}[{position}] needs an array; got none")
+    return list(value)
+
+
+def rewritten(shader: Shader, rewrite: Callable[[bytes], bytes]) -> Shader:
+    """The code that has lines must change in the same way, once the simulator asks for it."""
+    changed = replace(shader, code=rewrite(shader.code))
+    if with_lines := shader.with_lines:
+        return replace(changed, with_lines=functools.cache(lambda: rewrite(with_lines())))
+    return changed
+
+
+def _with_lengths(shader: Shader, lengths: tuple[tuple[tuple[int, int], int], ...]) -> Parameters:
+    return Parameters(rewritten(shader, lambda code: with_lengths(code, dict(lengths))))
+
+
+def _with_addresses(shader: Shader, addresses: tuple[Address, ...]) -> Parameters:
+    return Parameters(replace(shader, addresses=addresses))
+
+
 def _specialized(shader: Shader, constants: tuple[tuple[int, bytes], ...]) -> Parameters:
     bits = {id: int.from_bytes(data, "little") for id, data in constants}
-    frozen = replace(shader, code=freeze(shader.code, bits))
-    if with_lines := shader.with_lines:
-        frozen = replace(frozen, with_lines=functools.cache(lambda: freeze(with_lines(), bits)))
+    frozen = rewritten(shader, lambda code: freeze(code, bits))
     size = frozen.interface.workgroup_size
     if min(size) < 1:
         raise ValueError(f"with these constants, the workgroup size is {size}")

@@ -1,6 +1,6 @@
 """Changes to a module's declarations, for drivers and guards. The build uses this without NumPy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from vknorm._shaders.instructions import Instruction, instruction
 from vknorm._shaders.spirv import Module, Target, parse
@@ -22,10 +22,10 @@ def aliased(code: bytes) -> bytes:
     """
     module = parse(code)
     added = []
-    for id, variable in module.variables.items():
+    for id in module.variables:
         if not is_buffer(module, id):
             continue
-        block = variable.type
+        block = module.bound_type(id).id
         targets: list[Target] = [id, block]
         targets += [(block, i) for i in range(len(module.definitions[block].operands))]
         is_restrict = any("Restrict" in module.decorations[each] for each in targets)
@@ -38,23 +38,19 @@ def is_buffer(module: Module, id: int) -> bool:
     """Whether a variable is a storage buffer. Before SPIR-V 1.3, that is a kind of uniform."""
     variable = module.variables[id]
     if variable.storage == "Uniform":
-        return "BufferBlock" in module.decorations[variable.type]
+        return "BufferBlock" in module.decorations[module.bound_type(id).id]
     return variable.storage == "StorageBuffer"
 
 
 def shifted(code: bytes, places: Collection[tuple[int, int]], lead: int) -> bytes | None:
     """Move the buffers at those (set, binding) on by `lead` bytes, so that their bindings can start
-    before them. Return None if another variable has the type of one of them.
+    before them. Return None if anything else has the type of one of them.
     """
     module = parse(code)
     moved: set[int] = set()
-    unmoved: set[int] = set()
-    for id, variable in module.variables.items():
-        decorations = module.decorations[id]
-        if (decorations.get("DescriptorSet", 0), decorations.get("Binding")) in places:
-            moved.add(variable.type)
-        else:
-            unmoved.add(variable.type)
+    unmoved = set(module.addressed_types)
+    for id in module.variables:
+        (moved if _place(module, id) in places else unmoved).add(module.bound_type(id).id)
     if moved & unmoved:
         return None
     new = []
@@ -65,6 +61,39 @@ def shifted(code: bytes, places: Collection[tuple[int, int]], lead: int) -> byte
                 each = instruction(each.op, block, member, "Offset", offset + lead)
         new.append(each)
     return module.with_declarations(new).code
+
+
+def with_lengths(code: bytes, lengths: Mapping[tuple[int, int], int]) -> bytes:
+    """Give a length to the arrays of bindings at those (set, binding) that have none.
+
+    Several may share a type, so each gets a new one, just before its variable.
+    """
+    module = parse(code)
+    integers = (each.id for each in module.declared("OpTypeInt") if each.operands[0] == 32)
+    integer, bound = next(integers, 0), module.bound
+    old, new = module.declarations, []
+    if not integer:
+        integer, bound = bound, bound + 1
+        first = next(at for at, each in enumerate(old) if each.op.startswith("OpType"))
+        old = [*old[:first], instruction("OpTypeInt", 32, 0, id=integer), *old[first:]]
+    for each in old:
+        if each.op == "OpVariable" and (place := _place(module, each.id)) in lengths:
+            held = module.definitions[module.variables[each.id].type]
+            if held.op == "OpTypeRuntimeArray":
+                length, array, pointer, bound = range(bound, bound + 4)
+                new += [
+                    instruction("OpConstant", lengths[place], type=integer, id=length),
+                    instruction("OpTypeArray", held.operands[0], length, id=array),
+                    instruction("OpTypePointer", each.operands[0], array, id=pointer),
+                ]
+                each = instruction(each.op, *each.operands, type=pointer, id=each.id)
+        new.append(each)
+    return module.with_declarations(new).with_body(module.body, bound).code
+
+
+def _place(module: Module, variable: int) -> tuple[int, int]:
+    decorations = module.decorations[variable]
+    return decorations.get("DescriptorSet", 0), decorations.get("Binding", -1)
 
 
 def contractible(code: bytes) -> bytes:

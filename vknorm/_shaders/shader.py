@@ -3,9 +3,10 @@
 import functools
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vknorm._core.errors import ShaderError
+from vknorm._shaders.addresses import Address
 from vknorm._shaders.encoding import encoded
 from vknorm._shaders.needs import SUBGROUP_FEATURES
 from vknorm._shaders.reflection import Interface, reflect
@@ -32,10 +33,24 @@ class Shader:
     usage: Usage | None = field(default=None, compare=False, repr=False)  # if it is known already
     # This makes the same shader with line information, which only the simulator runs.
     with_lines: Callable[[], bytes] | None = field(default=None, compare=False, repr=False)
+    addresses: tuple[Address, ...] = ()  # that its calls pass
 
     @functools.cached_property
     def interface(self) -> Interface:
-        return reflect(self.code, self.entry, self.usage)
+        """Each address follows the bindings as one more, so that plans and barriers cover it."""
+        if not self.addresses:
+            return reflect(self.code, self.entry, self.usage)
+        declared = self.without_addresses.interface
+        more = (declared.references[a.type]._replace(names=(a.name,)) for a in self.addresses)
+        return declared._replace(bindings=(*declared.bindings, *more))
+
+    @property
+    def without_addresses(self) -> "Shader":
+        return self._without_addresses if self.addresses else self
+
+    @functools.cached_property
+    def _without_addresses(self) -> "Shader":
+        return replace(self, addresses=())
 
     @property
     def variants(self) -> tuple[str, ...]:

@@ -17,6 +17,8 @@ MOST_BYTES = 8 << 20
 _MOST_IDS = 0x3FFFFF
 _LONGEST_NAME = 1024
 
+ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray")
+PHYSICAL = "PhysicalStorageBuffer"  # the storage class of what lies at a buffer address
 EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 # Debug information, which may follow a function.
 _BETWEEN_FUNCTIONS = ("OpLine", "OpNoLine", *EXTENDED)
@@ -156,6 +158,17 @@ class Module:
             _, pointee = self.definitions[each.type].operands
             variables[each.id] = Variable(storage, pointee, next(iter(initializers), None))
         return variables
+
+    @property
+    def addressed_types(self) -> list[int]:
+        """Those that may lie at a buffer address."""
+        pointers = (each.operands for each in self.declared("OpTypePointer"))
+        return [pointee for storage, pointee in pointers if storage == PHYSICAL]
+
+    def bound_type(self, variable: int) -> Instruction:
+        """The type of a variable's block or image, or of each one in an array of bindings."""
+        held = self.definitions[self.variables[variable].type]
+        return self.definitions[held.operands[0]] if held.op in ARRAYS else held
 
     @functools.cached_property
     def body(self) -> list[Instruction]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vknorm._shaders import reflection
+from vknorm._shaders.bindings import Binding as Declared
 from vknorm._shaders.images import FORMATS
 from vknorm._shaders.shader import Shader
 
@@ -34,8 +34,9 @@ class Constant(NamedTuple):
 
 def bindings(shader: Shader) -> tuple[Binding, ...]:
     return tuple(
-        Binding(b.set, b.binding, b.names, b.kind, _type(b), b.used, b.written)
+        Binding(b.set, b.binding, b.names, b.kind, _count(b) + _type(b), b.used, b.written)
         for b in shader.interface.bindings
+        if not b.element
     )
 
 
@@ -48,7 +49,12 @@ def constants(shader: Shader) -> dict[str | int, Constant]:
     return {name or id: Constant(id, kind.name, default) for id, name, kind, default in declared}
 
 
-def _type(binding: reflection.Binding) -> str:
+def _count(binding: Declared) -> str:
+    """What an array of bindings has before the type of each."""
+    return "" if binding.length is None else f"{binding.length or 'any number'} of "
+
+
+def _type(binding: Declared) -> str:
     if image := binding.image:
         format = FORMATS.get(image.format)
         return f"{image.axes}-D, {format.name if format else image.scalar}"

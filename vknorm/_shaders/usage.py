@@ -1,11 +1,13 @@
 """What the functions of a module do with its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from vknorm._shaders.declarations import Declarations
 from vknorm._shaders.instructions import Instruction, damaged
-from vknorm._shaders.spirv import Module
+from vknorm._shaders.rewriting import is_buffer
+from vknorm._shaders.spirv import ARRAYS, PHYSICAL, Module
+from vknorm._shaders.stripping import STORAGE_IMAGE
 
 # Each of these points into what its first operand points to.
 _DERIVING = {
@@ -15,9 +17,18 @@ _DERIVING = {
 # Each of these reads what its first operand points to, or the image that it is.
 _READING = (
     "OpLoad", "OpAtomicLoad", "OpImageSample", "OpImageFetch", "OpImageGather",
-    "OpImageDrefGather", "OpImageRead",
+    "OpImageDrefGather", "OpImageRead", "OpCooperativeMatrixLoadKHR",
+    "OpCooperativeMatrixLoadTensorNV",
 )  # fmt: skip
-_WRITING = {"OpStore", "OpCopyMemory", "OpImageWrite", "OpAtomicStore"}
+_WRITING = {
+    "OpStore", "OpCopyMemory", "OpImageWrite", "OpAtomicStore", "OpCooperativeMatrixStoreKHR",
+    "OpCooperativeMatrixStoreTensorNV",
+}  # fmt: skip
+# Each of these calls the functions that are among its operands.
+_CALLING_BACK = {
+    "OpCooperativeMatrixLoadTensorNV", "OpCooperativeMatrixReduceNV",
+    "OpCooperativeMatrixPerElementOpNV",
+}  # fmt: skip
 # The end of the feature's name that these need. For the other atomics it is "Atomics".
 _FLOAT_ATOMICS = {
     "OpAtomicFMinEXT": "AtomicMinMax",
@@ -48,16 +59,19 @@ def reached(module: Module, entry: int) -> list[Instruction]:
         if function is None or not function.instructions:
             raise damaged("it calls a function that it does not have")
         targets: set[int] = set()
+        callees = set(function.callees)
         for each in function.instructions:
             if each.op == "OpBranch":
                 targets.update(each.operands)
             elif each.op == "OpBranchConditional":
                 targets.update(each.operands[1:3])
+            elif each.op in _CALLING_BACK:
+                callees.update(module.functions.keys() & each.operands)
         if not function.blocks or not targets <= function.blocks.keys():
             raise damaged("it branches to a block that it does not have")
         found += function.instructions
-        waiting += function.callees - seen
-        seen |= function.callees
+        waiting += callees - seen
+        seen |= callees
     return found
 
 
@@ -67,6 +81,7 @@ def usage(instructions: Sequence[Instruction], declared: Declarations) -> Usage:
     roots = _roots(instructions, module)
     pointers = roots.keys()
     found = Usage(set(), set(), set(), set(), set(), _features(instructions, declared))
+    found.features.update(_indexing_features(instructions, module))
     found.escaped.update(pointers & {each.initializer for each in module.variables.values()})
     for each in instructions:
         if not pointers.isdisjoint(each.operands):
@@ -74,6 +89,19 @@ def usage(instructions: Sequence[Instruction], declared: Declarations) -> Usage:
     found.read.update(found.escaped)
     found.used.update(found.written, found.read)
     return found
+
+
+def writes_to_addresses(module: Module) -> bool:
+    """Whether any instruction may write through a buffer address."""
+    pointers = {each.id for each in module.declared("OpTypePointer") if PHYSICAL in each.operands}
+    addresses = {each.id for each in (*module.declarations, *module.body) if each.type in pointers}
+    for each in module.body:
+        if each.op in _WRITING or (each.op.startswith("OpAtomic") and each.op != "OpAtomicLoad"):
+            if each.operands[0] in addresses:
+                return True
+        elif each.op == "OpExtInst" and addresses & {*each.operands[2:]}:
+            return True  # `modf` and `frexp` store a part of their results.
+    return False
 
 
 def _roots(instructions: Sequence[Instruction], module: Module) -> dict[int, int]:
@@ -113,6 +141,28 @@ def _note(instruction: Instruction, roots: Mapping[int, int], found: Usage) -> N
         found.written.update(first)
     else:
         found.escaped.update(roots[id] for id in instruction.references() if id in roots)
+
+
+def _indexing_features(instructions: Sequence[Instruction], module: Module) -> Iterator[str]:
+    """Those for an array of bindings whose index is no constant. glslang does not declare them."""
+    arrays = {
+        id
+        for id, variable in module.variables.items()
+        if "Binding" in module.decorations[id] and module.definitions[variable.type].op in ARRAYS
+    }
+    for each in instructions if arrays else ():
+        if not each.op.endswith("AccessChain") or len(each.operands) < 2:
+            continue
+        variable, index = each.operands[:2]
+        if variable in arrays and index not in module.definitions:
+            held = module.bound_type(variable)
+            if held.op == "OpTypeStruct":
+                kind = "StorageBuffer" if is_buffer(module, variable) else "UniformBuffer"
+            elif held.op == "OpTypeImage" and held.operands[5] == STORAGE_IMAGE:
+                kind = "StorageImage"
+            else:
+                kind = "SampledImage"
+            yield f"shader{kind}ArrayDynamicIndexing"
 
 
 def _features(instructions: Sequence[Instruction], declared: Declarations) -> set[str]:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from vknorm._shaders.instructions import Instruction
-from vknorm._shaders.spirv import Module
+from vknorm._shaders.spirv import PHYSICAL, Module
 from vknorm._simulator.findings import Cause, Site
 from vknorm._simulator.invocations import Invocations
 from vknorm._simulator.kinds import Kind, Kinds
@@ -89,7 +89,9 @@ class Context:
     def label(self, pointer: int) -> str:
         if pointer in self.labels:
             return self.labels[pointer]
-        return self.module.names[pointer] or f"%{pointer}"
+        storage, pointee = self.module.definitions[self.types[pointer]].operands
+        # An address is a value without a name, so it goes by that of its type.
+        return self.module.names[pointee if storage == PHYSICAL else pointer] or f"%{pointer}"
 
     def result_dtype(self, each: Instruction) -> np.dtype[np.generic]:
         return self.kinds.of(each.type).scalars[0][1]

@@ -3,22 +3,25 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vknorm._core.errors import UnsupportedError
+from vknorm._shaders.addresses import PUSH
+from vknorm._shaders.bindings import Binding
 from vknorm._shaders.encoding import filled
 from vknorm._shaders.images import Texels
-from vknorm._shaders.reflection import Binding
 from vknorm._shaders.shader import Shader
+from vknorm._shaders.spirv import PHYSICAL
 from vknorm._simulator import damage, images
 from vknorm._simulator.context import Registers, Strand
 from vknorm._simulator.findings import Finding, Site, never_wrote
 from vknorm._simulator.invocations import BUILT_INS, Geometry, Invocations
-from vknorm._simulator.memory import AddressSpace, Memory, Region, shared_region
+from vknorm._simulator.kinds import Kind
+from vknorm._simulator.memory import REGION_BITS, AddressSpace, Memory, Region, shared_region
 from vknorm._simulator.ordering import NUMBER, History, Ordering
-from vknorm._simulator.program import Program, translated
+from vknorm._simulator.program import Program, Variable, translated
 from vknorm._simulator.races import ATOMIC_WRITE, WRITE, Shadow
 from vknorm._simulator.scheduler import OutOfWork, Progress, Scheduler, Wait, endless
 from vknorm._simulator.values import Array
@@ -78,11 +81,14 @@ class Simulation:
         self._bind()
 
     def _bind(self) -> None:
-        call, variables = self.call, self.program.variables
-        positions = {binding[:2]: at for at, binding in enumerate(self.program.interface.bindings)}
+        call, variables = self._with_addresses()
+        bindings = enumerate(call.shader.interface.bindings)
+        positions = {(each.set, each.binding, each.element): at for at, each in bindings}
         users: dict[int, dict[int, int]] = {}  # by slot, the position of each region's binding
         for number, variable in variables.items():
-            at = positions.get(variable.place)
+            at = (
+                variable.place[2] if variable.storage == PHYSICAL else positions.get(variable.place)
+            )
             if variable.storage == "PushConstant":
                 memory = Memory(np.frombuffer(call.push, np.uint8), variable.kind.grain)
                 region = Region(variable.name, variable.kind, memory, 0, len(call.push))
@@ -98,6 +104,8 @@ class Simulation:
             }
             starts = (call.ranges[at][1] for at in ats.values())
             grain = math.gcd(*(kind.grain for kind in kinds.values()), *starts)
+            if any(variables[number].storage == PHYSICAL for number in ats):
+                grain = math.gcd(grain, self.program.address_grain)
             array = call.buffers[slot]
             if any(self._binding(at).written for at in ats.values()):
                 array = self.buffers[slot] = array.copy()
@@ -109,14 +117,37 @@ class Simulation:
                 _, start, size = call.ranges[at]
                 if not 0 <= start <= start + size <= array.nbytes:
                     raise ValueError(f"the range {call.ranges[at]} is not within its buffer")
-                name, texels = variables[number].name, call.images.get(at)
+                name, storage = variables[number][:2]
                 self._regions[number] = Region(
-                    name, kinds[number], memory, start, size, False, texels
-                )
+                    name, kinds[number], memory, start, size, texels=call.images.get(at),
+                    is_addressed=storage == PHYSICAL,
+                )  # fmt: skip
             self._regions_by_slot[slot] = [self._regions[number] for number in ats]
 
+    def _with_addresses(self) -> tuple[Call, dict[int, Variable]]:
+        """Add a variable for each array that goes by its address, and put that in its block."""
+        call, program = self.call, self.program
+        variables, buffers, push = dict(program.variables), dict(call.buffers), call.push
+        first = len(call.ranges) - len(call.shader.addresses)
+        for at, (holder, offset, name, _) in enumerate(call.shader.addresses, first):
+            number = len(variables) + 1
+            # Messages count in the array's own elements, whatever the code takes them for.
+            size = call.buffers[call.ranges[at][0]].itemsize
+            variables[number] = Variable(
+                name, PHYSICAL, Kind(0, element=Kind(size), stride=size), (-1, -1, at),
+                program.has_coherent_addresses, is_zeroed=False,
+            )  # fmt: skip
+            address = (number << REGION_BITS).to_bytes(8, "little")
+            if holder == PUSH:
+                push = push[:offset] + address + push[offset + 8 :]
+            else:
+                slot, start, _ = call.ranges[holder]
+                buffers[slot] = buffers[slot].copy()
+                buffers[slot].view(np.uint8)[start + offset :][:8] = list(address)
+        return replace(call, buffers=buffers, push=push), variables
+
     def _binding(self, position: int) -> Binding:
-        return self.program.interface.bindings[position]
+        return self.call.shader.interface.bindings[position]
 
     def _batches(self) -> Iterator[Iterator[list[Wait]]]:
         program, geometry = self.program, self._geometry
@@ -175,7 +206,7 @@ class Simulation:
 
     def check_written(self) -> None:
         """All of a buffer that the shader only writes must have been written, but for padding."""
-        bound = list(zip(self.program.interface.bindings, self.call.ranges, strict=True))
+        bound = list(zip(self.call.shader.interface.bindings, self.call.ranges, strict=True))
         read_slots = {slot for binding, (slot, _, _) in bound if binding.read}
         for binding, (slot, start, size) in bound:
             if not binding.written or slot in read_slots:

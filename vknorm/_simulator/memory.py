@@ -61,6 +61,7 @@ class Region:
     size: int
     is_shared: bool = False  # then each workgroup has `size` bytes of its own
     texels: Texels | None = None
+    is_addressed: bool = False  # then the code may compute any offset into it
 
     def element(self, cell: int) -> str:
         offset = int(cell) * self.memory.grain - self.start
@@ -220,6 +221,10 @@ class AddressSpace:
         if len(addresses) > 1:
             low, high = int(addresses.min()), int(addresses.max())
         region, offset = self.region_of(low)
+        if region is None:
+            who = self._invocations.name(lanes[addresses.argmin()])
+            text = f"out of bounds: {who} {mode.verb()} through a pointer to nothing"
+            raise Finding("bounds", text, site)
         base = low - offset
         if high - base >= _HALF_REGION:
             is_here = addresses - base < _HALF_REGION
@@ -227,8 +232,15 @@ class AddressSpace:
             return [
                 part for half in halves for part in self._parts(kind, pointer, half, site, mode)
             ]
-        if region is None or offset < 0 or high - base + kind.size > region.size:
+        if offset < 0 or high - base + kind.size > region.size:
             self._raise_stray(region, kind, addresses - base, lanes, site, mode)
+        if region.is_addressed and (excess := addresses % kind.grain).any():
+            at = int((excess != 0).argmax())
+            text = (
+                f"a misaligned address: {self._invocations.name(lanes[at])} {mode.verb()} "
+                f"{kind.grain} bytes at byte {int(addresses[at]) - base} of `{region.name}`"
+            )
+            raise Finding("bounds", text, site)
         if mode.writes and region.memory.shadow is None:
             who = self._invocations.name(lanes[0])
             element = region.name_at(int(addresses[0]) - base)
@@ -240,23 +252,15 @@ class AddressSpace:
         return [_Part(region, lanes, _cells_of(kind, grain) + (offsets >> grain.bit_length() - 1))]
 
     def _raise_stray(
-        self,
-        region: Region | None,
-        kind: Kind,
-        offsets: Array,
-        lanes: Array,
-        site: Site,
-        mode: Mode,
+        self, region: Region, kind: Kind, offsets: Array, lanes: Array, site: Site, mode: Mode
     ) -> NoReturn:
-        at, what = 0, "through a pointer to nothing"
-        if region:
-            at = int(((offsets < 0) | (offsets + kind.size > region.size)).argmax())
-            start = int(offsets[at])
-            outside = (
-                start + o for o, dtype in kind.scalars if start + o + dtype.itemsize > region.size
-            )
-            side = "before the start" if start < 0 else "past the end"
-            what = f"{region.name_at(next(outside, start))}, {side} of its {region.extent()}"
+        at = int(((offsets < 0) | (offsets + kind.size > region.size)).argmax())
+        start = int(offsets[at])
+        outside = (
+            start + o for o, dtype in kind.scalars if start + o + dtype.itemsize > region.size
+        )
+        side = "before the start" if start < 0 else "past the end"
+        what = f"{region.name_at(next(outside, start))}, {side} of its {region.extent()}"
         who = self._invocations.name(lanes[at])
         raise Finding("bounds", f"out of bounds: {who} {mode.verb()} {what}", site)
 

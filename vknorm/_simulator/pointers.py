@@ -243,6 +243,12 @@ def _difference(context: Context, each: Instruction) -> Step:
     return computing(each.id, lifted(lambda a, b: ((a - b) // stride).astype(dtype)), each.operands)
 
 
+def _converted(context: Context, each: Instruction) -> Step:
+    """Between an address and an integer, of any width."""
+    dtype = context.result_dtype(each)
+    return computing(each.id, lifted(lambda x: x.astype(dtype)), each.operands)
+
+
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(CHAINS, _chain),
     "OpVariable": _variable,
@@ -251,4 +257,6 @@ TRANSLATORS: dict[str, Translator] = {
     "OpCopyMemory": _copy,
     "OpArrayLength": _array_length,
     "OpPtrDiff": _difference,
+    "OpConvertPtrToU": _converted,
+    "OpConvertUToPtr": _converted,
 }

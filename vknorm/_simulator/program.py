@@ -14,7 +14,7 @@ from vknorm._shaders.instructions import Instruction, damaged
 from vknorm._shaders.reflection import reflect
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.specialization import frozen
-from vknorm._shaders.spirv import EXTENDED, Function, Module, parse
+from vknorm._shaders.spirv import ARRAYS, EXTENDED, Function, Module, parse
 from vknorm._shaders.usage import reached
 from vknorm._simulator import (
     algebra,
@@ -58,11 +58,12 @@ _EXITS = (
 )
 # These ask for what NumPy does anyway. Each is both a capability and an execution mode.
 _FLOAT_CONTROLS = ("SignedZeroInfNanPreserve", "DenormPreserve", "RoundingModeRTE")
+# A Kernel may use the capabilities that start so on a device, but not in the simulator.
+_LACKING = "CooperativeMatrix", "TensorAddressing", "BFloat16"
 # The simulator has these beside those that a Kernel may use on a device.
 _CAPABILITIES = (
-    *_FLOAT_CONTROLS, "FloatControls2", "DeviceGroup", "ExpectAssumeKHR", "ShaderNonUniform",
-    "UniformDecoration", "GroupNonUniformRotateKHR", "QuadControlKHR", "SubgroupBallotKHR",
-    "SubgroupVoteKHR",
+    *_FLOAT_CONTROLS, "FloatControls2", "DeviceGroup", "ExpectAssumeKHR", "UniformDecoration",
+    "GroupNonUniformRotateKHR", "QuadControlKHR", "SubgroupBallotKHR", "SubgroupVoteKHR",
 )  # fmt: skip
 _MODES = (
     *_FLOAT_CONTROLS, "FPFastMathDefault", "LocalSize", "LocalSizeId", "MaximallyReconvergesKHR",
@@ -83,7 +84,7 @@ class Variable(NamedTuple):
     name: str
     storage: str
     kind: Kind
-    place: tuple[int, int]  # its set and its binding, which is -1 if it has none
+    place: tuple[int, int, int]  # its set, its binding (or -1), and its index in an array of them
     is_coherent: bool
     is_zeroed: bool
 
@@ -122,6 +123,10 @@ class Program:
                     raise damaged(f"the constant %{each.id} does not have its type")
         self.start = self._start_of(main)
         self._check_sizes()
+        # Any address may be cast to any of these.
+        pointees = module.addressed_types
+        self.address_grain = min((context.kinds.of(id).grain for id in pointees), default=1)
+        self.has_coherent_addresses = any(_is_coherent(module, id, id) for id in pointees)
         self.uses_subgroups = any(block.subgroup_sites for block in self.blocks)
 
     def live(self, position: Position) -> tuple[int, ...]:
@@ -166,22 +171,10 @@ class Program:
 
     def _declare(self, each: Instruction) -> None:
         module, id = self._module, each.id
-        storage, held, initializer = module.variables[id]
+        storage, _, initializer = module.variables[id]
         kind, decorations = self._context.pointee(id), module.decorations[id]
         if storage in (*_BOUND, "Workgroup"):
-            if not module.names[id] and module.names[held, 0]:
-                self._context.labels[id] = ""  # Its members are known by their own names.
-            members = (module.decorations[held, at] for at in range(len(kind.members)))
-            # Under Vulkan's memory model, each access says for itself whether it is coherent.
-            is_coherent = "VulkanMemoryModel" in module.capabilities or any(
-                "Coherent" in marks or "Volatile" in marks for marks in (decorations, *members)
-            )
-            place = decorations.get("DescriptorSet", 0), decorations.get("Binding", -1)
-            number = len(self.variables) + 1  # Region 0 is that of the null pointer.
-            self.variables[number] = Variable(
-                self._context.label(id), storage, kind, place, is_coherent, initializer is not None
-            )
-            self.constants[id] = np.array([number << REGION_BITS], np.int64)
+            self._declare_regions(id)
             return
         self.constants[id] = [-id]
         if storage == "Private":
@@ -194,6 +187,28 @@ class Program:
             self.built_ins[-id] = decorations["BuiltIn"]
         else:
             raise Unsupported(f"the built-in {decorations.get('BuiltIn')}")
+
+    def _declare_regions(self, id: int) -> None:
+        """A variable in memory has one region, and an array of bindings one for each element."""
+        module, context = self._module, self._context
+        storage, held, initializer = module.variables[id]
+        kind, decorations = context.pointee(id), module.decorations[id]
+        if not module.names[id] and module.names[held, 0]:
+            context.labels[id] = ""  # Its members are known by their own names.
+        names = [context.label(id)]
+        if storage != "Workgroup" and module.definitions[held].op in ARRAYS:
+            assert kind.element
+            context.pointees[id] = replace(kind, stride=1 << REGION_BITS)
+            names = [f"{names[0]}[{index}]" for index in range(kind.length)]
+            kind, held = kind.element, module.bound_type(id).id
+        first = len(self.variables) + 1  # Region 0 is that of the null pointer.
+        self.constants[id] = np.array([first << REGION_BITS], np.int64)
+        is_coherent = _is_coherent(module, id, held)
+        for index, name in enumerate(names):
+            place = decorations.get("DescriptorSet", 0), decorations.get("Binding", -1), index
+            self.variables[first + index] = Variable(
+                name, storage, kind, place, is_coherent, initializer is not None
+            )
 
     def _start_of(self, id: int) -> int:
         """Translate a function, after those that it calls."""
@@ -349,9 +364,19 @@ class Program:
         return used
 
 
+def _is_coherent(module: Module, id: int, held: int) -> bool:
+    """Under Vulkan's memory model, each access says that for itself."""
+    declared = module.definitions[held]
+    count = len(declared.operands) if declared.op == "OpTypeStruct" else 0
+    marks = [module.decorations[id], *(module.decorations[held, at] for at in range(count))]
+    is_marked = any("Coherent" in each or "Volatile" in each for each in marks)
+    return is_marked or "VulkanMemoryModel" in module.capabilities
+
+
 def _check_declarations(module: Module, main: int) -> None:
     for capability in module.capabilities:
-        if capability not in _CAPABILITIES and needs.beyond_vknorm(needs.of_capability(capability)):
+        is_unknown = needs.beyond_vknorm(needs.of_capability(capability))
+        if (is_unknown and capability not in _CAPABILITIES) or str(capability).startswith(_LACKING):
             raise Unsupported(f"the capability {capability}")
     for each in (*module.declared("OpExecutionMode"), *module.declared("OpExecutionModeId")):
         if each.operands[0] == main and each.operands[1] not in _MODES:
@@ -360,6 +385,7 @@ def _check_declarations(module: Module, main: int) -> None:
 
 def translated(shader: Shader, constants: Sequence[tuple[int, int]] = ()) -> Program:
     """`constants` has the bits of some, by SpecId."""
+    shader = shader.without_addresses
     if shader.with_lines:
         shader = replace(shader, code=shader.with_lines(), usage=None)
     return _translated(shader, shader.name, tuple(constants))

@@ -37,7 +37,7 @@ def check_same_results(runs: Iterable[tuple[int, Simulation]]) -> None:
     """Compare runs of one call, each with its subgroup size, in the dtypes of its buffers."""
     runs = iter(runs)
     first_size, first = next(runs)
-    bound = zip(first.program.interface.bindings, first.call.ranges, strict=True)
+    bound = zip(first.call.shader.interface.bindings, first.call.ranges, strict=True)
     largest_input = _largest(first.call.buffers[part[0]] for binding, part in bound if binding.read)
     for size, other in runs:
         for slot, array in first.buffers.items():

@@ -73,7 +73,8 @@ class _Trial:
         bindings, ranges = call.shader.interface.bindings, []
         self._buffers: dict[int, _Buffer] = {}
         for binding, part, (slot, _, _) in zip(bindings, dispatch.ranges, call.ranges, strict=True):
-            name, array = (*binding.names, f"binding {binding.binding}")[0], call.buffers[slot]
+            name = (*binding.names, f"binding {binding.binding}")[0] + binding.subscript
+            array = call.buffers[slot]
             buffer = self._buffers.setdefault(slot, _Buffer(name, array, 0))
             if binding.written and not buffer.written:
                 buffer.name, buffer.written = name, True
