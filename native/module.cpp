@@ -134,8 +134,7 @@ NB_MODULE(_native, m) {
                 throw std::invalid_argument("not a range for each binding and address");
             program.dispatches.push_back(std::make_shared<const Dispatch>(Dispatch{
                 pipeline.shared_from_this(), std::move(ranges), grid, push_start, push_size, std::move(addresses)}));
-        }, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg("addresses") = std::vector<Dispatch::Place>());
+        });
 
     nb::class_<Queue>(m, "Queue")
         .def(nb::init<std::shared_ptr<Context>>())

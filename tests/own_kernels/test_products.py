@@ -6,9 +6,10 @@ from kernel_support import runnable, source
 from numpy.testing import assert_array_equal
 
 import vknorm
-from vknorm._api.internal import engine_of
+from vknorm._api.internal import engine_of, shader_of
 from vknorm._core.host import numpy_dtype
 from vknorm._shaders.matrices import SUBGROUP, WORKGROUP, MatrixProduct
+from vknorm._shaders.parameters import Parameters
 
 MATRICES = (
     "GL_KHR_cooperative_matrix",
@@ -154,6 +155,21 @@ def test_bfloat16_in_buffers_and_push_constants():
         np.arange(4).astype(dtype), [2.0**100, 1, 2, 3], y, push={"scale": 1.999}, threads=4
     )
     assert_array_equal(y.astype(np.float32), np.float32([2.0**100, 3, 6, 9]))
+
+
+def test_bfloat16_values_are_rounded_to_the_nearest():
+    """This needs no device that has the type."""
+    push = "layout(push_constant) uniform P { bf16vec4 v; };"
+    constant = "layout(constant_id = 0) const bfloat16_t C = bfloat16_t(-2.5);"
+    body = "y[i] = bfloat16_t(float(a[i]) * float(v[i]) * float(C));"
+    declarations, kinds = OPERANDS + push + constant, {"IN": "bfloat16_t", "OUT": "bfloat16_t"}
+    called = compiled(declarations, body, ["GL_EXT_bfloat16"], **kinds)
+    assert called.constants["C"].default == -2.5
+    values = [1.999, 1 + 2**-8, 1 + 3 * 2**-8, -3e38]
+    expected = np.float32(values).astype(numpy_dtype("bfloat16"))
+    parameters = Parameters(shader_of(called))
+    assert parameters.push({"v": values}) == expected.tobytes()
+    assert parameters.contents[0].from_host(values).tobytes() == expected.tobytes()
 
 
 def test_integer_dot_products(anywhere):

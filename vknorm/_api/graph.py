@@ -114,7 +114,8 @@ class Graph:
         Raises
         ------
         UnsupportedError
-            If a `Kernel` has images or uniform blocks, or exceeds a limit of the profile.
+            If a `Kernel` has images, uniform blocks, arrays of bindings, buffer addresses or
+            cooperative matrices, or exceeds a limit of the profile.
 
         Notes
         -----

@@ -100,8 +100,8 @@ class Program:
         grid: Sequence[int],
         push_start: int,
         push_size: int,
+        addresses: Sequence[tuple[int, int]],
         /,
-        addresses: Sequence[tuple[int, int]] = ...,
     ) -> None: ...
 
 @final
