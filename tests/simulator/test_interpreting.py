@@ -174,6 +174,21 @@ def test_printed_lines_and_coverage():
     assert simulation.uncovered == simulation.untaken == []
 
 
+def test_a_line_of_one_string_does_not_cover_the_same_line_of_another():
+    with simulated(partial=True) as simulation:
+        for condition in "x[i] < 0", "x[i] >= 0":
+            kernel(f"if ({condition})\ny[i] = 1;")(X, X.copy(), workgroups=1)
+    assert [line.partition(": ")[2] for line in simulation.uncovered] == ["y[i] = 1;"]
+
+
+def test_a_string_adds_up_its_coverage_over_defines():
+    text = source("if (x[i] < LIMIT)\ny[i] = 1;")
+    with simulated(partial=True) as simulation:
+        for limit in 0, 1000:
+            vknorm.Kernel(text, defines={"LIMIT": limit})(X, X.copy(), workgroups=1)
+    assert simulation.uncovered == []
+
+
 def test_what_it_cannot_interpret_is_refused_even_if_it_would_not_run():
     text = source("if (x[0] < 0) y[i] = clock2x32ARB().x;")
     called = vknorm.Kernel(text.replace("\n", "\n#extension GL_ARB_shader_clock : require\n", 1))

@@ -38,6 +38,7 @@ _COMMENT = r"//(?:\\\n|.)*|/\*[\s\S]*?(?:\*/|\Z)"
 _INCLUDE = re.compile(
     rf'(#{_GAP}include{_GAP})(?:"([^"\n]{{1,999}})"|<([^>\n]{{1,999}})>)|{_COMMENT}'
 )
+NAMELESS = "<source>"  # what messages call a source that is a string
 _EXTENSION = "GL_GOOGLE_include_directive"
 # What gives away another language, and how that becomes SPIR-V.
 _OTHER_LANGUAGES = {
@@ -174,7 +175,7 @@ class _Files:
     def add(self, data: bytes, path: Path | None) -> int:
         """Take in a file and those that it includes, and return its number."""
         number = len(self.texts)
-        name = str(path or "<source>")
+        name = str(path or NAMELESS)
         text = self.compilation.text_for(decoded(data) + "\n")
         self._size += len(data)
         if "\0" in text:

@@ -7,6 +7,7 @@ class Line(NamedTuple):
     file: str
     number: int
     text: str  # empty if the module does not hold its source
+    checksum: int  # tells apart the sources that are strings, which all have one name
 
     def __str__(self) -> str:
         return f"{self.file}:{self.number}"

@@ -1,8 +1,10 @@
 """The source lines that a module's debug information gives to its instructions."""
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 
+from vknorm._shaders.glsl import NAMELESS
 from vknorm._shaders.instructions import Instruction
 from vknorm._shaders.spirv import EXTENDED, Module
 from vknorm._simulator.findings import Line
@@ -21,8 +23,11 @@ class Sources:
         self.strings = {each.id: each.operands[0] for each in module.declared("OpString")}
         self._files: dict[int, int] = {}  # the string that names each DebugSource
         self._lines: dict[int, list[str]] = {}
+        self._checksums: dict[int, int] = {}
         for file, text in dict(self._texts()).items():
             text = _PREAMBLE.sub("", text)
+            if self.strings.get(file) == NAMELESS:
+                self._checksums[file] = zlib.crc32(text.encode(errors="replace"))
             if not re.search(r"^\s*#\s*line\b", text, re.M):  # which would renumber the lines
                 self._lines[file] = text.split("\n")
 
@@ -55,4 +60,4 @@ class Sources:
             return None
         lines = self._lines.get(file, [])
         text = lines[number - 1].strip() if 0 < number <= len(lines) else ""
-        return Line(self.strings[file], number, text)
+        return Line(self.strings[file], number, text, self._checksums.get(file, 0))
