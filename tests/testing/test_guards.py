@@ -1,7 +1,6 @@
 """`guarded` notices each way in which a kernel can go wrong, and nothing else."""
 
 import threading
-import warnings
 
 import numpy as np
 import pytest
@@ -418,18 +417,50 @@ def test_what_is_not_guarded():
     assert y.numpy().tolist() == [3] * 4
 
 
-def test_a_graph_says_once_that_its_kernels_are_not_checked():
+@kinds
+def test_a_kernel_in_a_graph_is_checked_on_the_values_of_each_replay(either_way, move):
+    scatter = kernel(BOTH % ("int", "float"), "y[x[i]] = 1;")
+
+    def marked(places):
+        y = vknorm.zeros(4)
+        scatter(places + 1, y, threads=4)
+        return y * 2
+
+    graph = vknorm.capture(marked, np.zeros(4, np.int32))
+    with guarded():
+        assert graph(move(np.int32([2, 1, 0, -1]))).tolist() == [2] * 4
+        with pytest.raises(AssertionError, match=r"writes `y\[4\]`, past the end of its 4"):
+            graph(move(np.int32([0, 1, 2, 3])))
+
+
+def test_a_guarded_replay_gives_what_a_plain_one_does(device):
+    """It has frozen data, a live Array, a number, views, two kernels and a dead call between."""
+    state, weight = vknorm.zeros(8), np.float32([1, 2, 3, 4])
+
+    def step(x, number):
+        scaled = vknorm.empty(4)
+        scaling()(weight, scaled, push={"n": 4, "a": 3}, threads=4)
+        np.exp(scaled)
+        scaling()((scaled + x * number)[::-1], state[1::2], push={"n": 4, "a": 2}, threads=4)
+        return state + 1
+
+    x = vknorm.asarray(np.ones(4))
+    graph = vknorm.capture(step, x, 0.0)
+    before = device.counters()["downloads"]
+    with guarded():
+        result = graph(x, 5.0)
+    assert device.counters()["downloads"] == before
+    assert result.tolist() == graph(x, 5.0).tolist() == [1, 35, 1, 29, 1, 23, 1, 17]
+
+
+def test_simulated_refuses_a_graph_whose_kernels_it_would_not_see():
     x, y = vknorm.asarray(np.ones(4)), vknorm.zeros(4)
-    graph = vknorm.capture(half, x, y)
-    graph(x, y)
-    with guarded(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        vknorm.capture(lambda x: -x, x)(x)
-        graph(x, y)
-        graph(x, y)
-    assert [str(each.message) for each in caught] == [
-        "the kernel is not checked within a Graph; call the captured function too"
-    ]
+    with_kernel, without = vknorm.capture(half, x, y), vknorm.capture(lambda x: -x, x)
+    with simulated():
+        assert without(x).tolist() == [-1] * 4
+        with pytest.raises(vknorm.UnsupportedError, match=r"replay it under guarded\(\)"):
+            with_kernel(x, y)
+    assert y.tolist() == [0] * 4
 
 
 def test_within_simulated_it_still_allows_partial_output():

@@ -10,9 +10,9 @@ from vknorm._api.graph import replay_of
 from vknorm._api.kernel import shader_of
 from vknorm._api.operations import call
 from vknorm._execution.engine import Engine
-from vknorm._execution.launching import watcher
 from vknorm._execution.preparation import PreparedCall, check_size, prepare_by_name
 from vknorm._execution.simulating import call_of, simulator, uses_atomics
+from vknorm._execution.watching import watcher
 from vknorm._export.bundle import target_for
 from vknorm._export.calls import bundle_of
 from vknorm._export.folder import FORMS, write_export

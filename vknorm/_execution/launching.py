@@ -1,9 +1,8 @@
 """A call of a user's kernel. It is planned once for each signature, like an operation's."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,7 @@ from vknorm._execution.preparation import (
     in_slot,
 )
 from vknorm._execution.recording import recording, recordings
-from vknorm._execution.simulating import kernel_call
+from vknorm._execution.watching import show, watcher
 from vknorm._planning.builder import make_plan
 from vknorm._planning.launch import BITS, Launch, Operand
 from vknorm._planning.limits import call_obstacles, obstacles, own_obstacle
@@ -35,20 +34,8 @@ from vknorm._shaders import matrices
 from vknorm._shaders.contents import Contents
 from vknorm._shaders.parameters import Parameters
 from vknorm._shaders.shader import Shader
-from vknorm._simulator.dispatch import Call
 
 Grid = tuple[int, int, int]
-
-
-class Watcher(Protocol):
-    def check(self, engine: Engine, dispatch: Dispatch, call: Call) -> None:
-        """See a dispatch that is about to be queued. `call` is the same, with host arrays."""
-
-    def note_replay(self, shaders: Sequence[Shader]) -> None:
-        """Learn that a graph runs these kernels, whose dispatches it does not get to see."""
-
-
-watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 def launch(
@@ -69,22 +56,23 @@ def launch(
 
     # The push block is no part of the key, so each call puts in its own.
     if recordings and recording():
-        job = replace(job, call=_with_push(call, push))
+        job = replace(job, call=_as_called(call, parameters.shader, push))
     elif job.program.parts:
         if watcher.get():
-            _show_watcher(engine, parameters, _with_push(call, push).plan, values)
+            _show_watcher(engine, parameters, _as_called(call, parameters.shader, push), values)
         if push:
             start = job.kernel_push_offset
             job = Job(call, job.program, job.push[:start] + push + job.push[start + len(push) :])
     run_or_record(engine, parameters.array_parameters, job, values, arguments)
 
 
-def _with_push(call: PreparedCall, push: bytes) -> PreparedCall:
+def _as_called(call: PreparedCall, shader: Shader, push: bytes) -> PreparedCall:
+    """Sources that compile to the same code share a job, but each has its own lines."""
     if not isinstance(call.problem, Launch):  # the grid is empty
         return call
     dispatches = [replace(d, push=push) if d.shader.foreign else d for d in call.plan.dispatches]
     plan = replace(call.plan, dispatches=tuple(dispatches))
-    return replace(call, plan=plan, problem=replace(call.problem, push=push))
+    return replace(call, plan=plan, problem=replace(call.problem, shader=shader, push=push))
 
 
 def _own_dispatch(plan: Plan) -> Dispatch:
@@ -93,15 +81,13 @@ def _own_dispatch(plan: Plan) -> Dispatch:
     return own
 
 
-def _show_watcher(engine: Engine, parameters: Parameters, plan: Plan, values: list[Any]) -> None:
+def _show_watcher(
+    engine: Engine, parameters: Parameters, call: PreparedCall, values: list[Any]
+) -> None:
     __tracebackhide__ = True
-    watch, dispatch = watcher.get(), _own_dispatch(plan)
-    assert watch and isinstance(dispatch.push, bytes)
+    assert isinstance(call.problem, Launch)
     arrays = engine.aside(lambda: [*map(_on_host, parameters.contents, values)])
-    places = [part[:2] for part in dispatch.ranges]
-    slots = [places.index(place) for place in places]
-    call = kernel_call(parameters, slots, arrays, dispatch.grid, dispatch.push)
-    watch.check(engine, dispatch, call)
+    show(engine, call.problem, _own_dispatch(call.plan), arrays)
 
 
 def _on_host(contents: Contents, value: Any) -> NDArray[Any] | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vknorm._core.errors import UnsupportedError
 from vknorm._core.host import check_fits, host_array, is_floating, stored_dtype
 from vknorm._core.parameters import ArrayParameter, ArrayParameters
 from vknorm._core.view import INTEGERS, Shape, View, dense, memory_order
@@ -19,12 +20,14 @@ from vknorm._execution.blurring import check_arguments
 from vknorm._execution.calls import copy, execute, to_host
 from vknorm._execution.engine import Resident, Storage
 from vknorm._execution.fused import Fused
-from vknorm._execution.launching import watcher
 from vknorm._execution.numbers import Variable, as_kind, values_of, variable_of
 from vknorm._execution.preparation import PreparedCall, check_overlaps
 from vknorm._execution.recording import Recording
+from vknorm._execution.simulating import simulator
 from vknorm._execution.transfers import allocate, upload
+from vknorm._execution.watching import run_watched, watcher
 from vknorm._ops.copy import ASSIGN
+from vknorm._planning.launch import Launch
 from vknorm._planning.plan import Plan
 from vknorm._runtime.recorded import Recorded, record
 from vknorm._runtime.session import in_session
@@ -87,7 +90,8 @@ class Replay:
             lambda: replace(call, plan=self.fused.plan(self.engine.target)),
             {*range(len(inputs), len(inputs) + len(self._live)), *self._numbers},
         )
-        self._kernels = [d.shader for d in self.job.call.plan.dispatches if d.shader.foreign]
+        problems = (task.call.problem for task, _ in self.fused.passes if task.call)
+        self._launches = [problem for problem in problems if isinstance(problem, Launch)]
 
     def recorded(self) -> Recorded:
         """Record the job on new scratch memory. The caller holds the session's lock."""
@@ -117,15 +121,18 @@ class Replay:
     @in_session
     def run(self, values: Sequence[Any]) -> list[Resident]:
         """Return new memory for each storage of the results, in the order of `places`."""
+        if self._launches and simulator.get():
+            raise UnsupportedError(
+                "a Graph runs on its device, so simulated() cannot run the kernels within it; "
+                "replay it under guarded()"
+            )
         if self._numbers:
             values = self.with_numbers(values)
         signatures, arguments = bind(self.engine, self.parameters, values)
-        if self._kernels and (watch := watcher.get()):
-            watch.note_replay(self._kernels)
         if self._writes:
             self._check_live_overlaps(values)
         if signatures == self.views:  # separate Arrays, each laid out as its stand-in was
-            return self._queue(arguments)
+            return self._queue(values)
 
         given = []
         for slot, value in enumerate(values):
@@ -141,22 +148,24 @@ class Replay:
         check_arguments(self.recording, self.inputs, given)
         return self._run_through_copies(given)
 
-    def _queue(self, arguments: Sequence[Any]) -> list[Resident]:
-        """Run on a span for each input."""
+    def _queue(self, inputs: Sequence[Resident]) -> list[Resident]:
         job, session = self.job, self.session
-        spans = [*arguments, *self.live_spans]
-        results = []
-        for view, size in job.call.created:
-            storage = Storage(self.engine, session.pool.take(size))
-            results.append(Resident(storage, view))
-            spans.append(storage.span)
-        recorded = session.recorded.by_program.get(job.program)
-        if recorded is None:
-            recorded = session.recorded.by_program[job.program] = self.recorded()
-        spans += recorded.scratch
+        results = [
+            Resident(Storage(self.engine, session.pool.take(size)), view)
+            for view, size in job.call.created
+        ]
+        if self._launches and watcher.get():
+            storages = [*(a.storage for a in inputs), *self._live, *(a.storage for a in results)]
+            run_watched(self.engine, job.call.plan, self._launches, storages)
+        else:
+            recorded = session.recorded.by_program.get(job.program)
+            if recorded is None:
+                recorded = session.recorded.by_program[job.program] = self.recorded()
+            spans = [array.storage.span for array in inputs] + self.live_spans
+            spans += [array.storage.span for array in results] + [*recorded.scratch]
+            session.stream.run(recorded.program, spans, job.push)
         if self._may_fault and session.faults:
             session.faults.note_thread()
-        session.stream.run(recorded.program, spans, job.push)
         if len(job.call.plan.dispatches) >= _LONG_GRAPH:
             session.stream.start()
         return results
@@ -173,7 +182,7 @@ class Replay:
 
     def _run_through_copies(self, given: Sequence[Resident | NDArray[Any]]) -> list[Resident]:
         inputs = [self._placed(slot, value) for slot, value in enumerate(given)]
-        results = self._queue([array.storage.span for array in inputs])
+        results = self._queue(inputs)
         for slot in self.parameters.written_slots:
             value = given[slot]
             if not isinstance(value, Resident):

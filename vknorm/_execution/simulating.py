@@ -36,35 +36,51 @@ def launch_simulated(
     slots, arrays = bind_host(parameters.array_parameters, values)
     run = simulator.get()
     assert run
-    for slot, result in run(kernel_call(parameters, slots, arrays, grid, push)).items():
+    for slot, result in run(_kernel_call(parameters, slots, arrays, grid, push)).items():
         array = arrays[slot]
         array[...] = result.view(array.dtype)[: array.size].reshape(array.shape)
 
 
-def kernel_call(
+def _kernel_call(
     parameters: Parameters,
     slots: Sequence[int],
     arrays: Sequence[NDArray[Any] | None],
     grid: tuple[int, int, int],
     push: bytes,
 ) -> Call:
-    """Each binding has a slot, and an array or None. Arrays with one slot start at one byte."""
-    buffers: dict[int, NDArray[Any]] = dict.fromkeys(slots, np.zeros(0, np.uint8))
-    ranges, images = [], {}
+    """Refuse the arrays that a device would refuse."""
+    grains, images = [1] * len(arrays), {}
     for position, (contents, array) in enumerate(zip(parameters.contents, arrays, strict=True)):
-        slot, size = slots[position], 0
         if array is not None:
             contents.check_layout(array.shape, array.dtype)
             contents.check_size(array.nbytes)
+            grains[position] = contents.grain(array.dtype.name) or 1
             if contents.binding.image:
                 images[position] = contents.texels(array.dtype.name, array.shape)
-            size = round_up(array.nbytes, contents.grain(array.dtype.name) or 1)
+    buffers, ranges = buffers_and_ranges(parameters.shader, slots, arrays, grains)
+    return Call(parameters.shader, grid, buffers, ranges, push, {}, images)
+
+
+def buffers_and_ranges(
+    shader: Shader,
+    slots: Sequence[int],
+    arrays: Sequence[NDArray[Any] | None],
+    grains: Sequence[int],
+) -> tuple[dict[int, NDArray[Any]], list[tuple[int, int, int]]]:
+    """Each binding has a slot, and an array or None. Arrays with one slot start at one byte."""
+    buffers: dict[int, NDArray[Any]] = dict.fromkeys(slots, np.zeros(0, np.uint8))
+    ranges = []
+    bound = zip(shader.interface.bindings, slots, arrays, grains, strict=True)
+    for binding, slot, array, grain in bound:
+        size = 0
+        if array is not None:
+            size = round_up(array.nbytes, grain)
             # Results are compared in the dtype of the array that receives them.
-            is_result = contents.binding.written and size == buffers[slot].nbytes
+            is_result = binding.written and size == buffers[slot].nbytes
             if size > buffers[slot].nbytes or is_result:
                 buffers[slot] = _padded(array, size)
         ranges.append((slot, 0, size))
-    return Call(parameters.shader, grid, buffers, ranges, push, {}, images)
+    return buffers, ranges
 
 
 @functools.lru_cache(64)

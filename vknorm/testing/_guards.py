@@ -68,7 +68,7 @@ def guarded(
     RuntimeWarning
         Once for a shader that cannot be simulated, or that takes over 2**28 instructions times
         invocations, so that only a sample of its workgroups is. Such a call is also run on the
-        driver, between guards of poison. A Graph's kernels are not checked, which warns too.
+        driver, between guards of poison.
 
     Examples
     --------
@@ -126,11 +126,6 @@ class _Guard:
                 f"  repeat: {repeat_command(engine.owner())}",
             ]
             raise AssertionError("\n".join(lines)) from None
-
-    def note_replay(self, shaders: Sequence[Shader]) -> None:
-        for shader in shaders:
-            text = f"{shader.name} is not checked within a Graph; call the captured function too"
-            _warn_once(shader, "graph", text)
 
 
 class _Runs:
