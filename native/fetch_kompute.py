@@ -22,7 +22,9 @@ def find_archive(folder: Path) -> Path:
     if not any(folder.glob("kp-*.tar.gz")):
         download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
         pinned = ["--no-deps", "--no-binary", "kp", "--require-hashes", "-r", str(PIN)]
-        if subprocess.run(download + pinned, check=False).returncode:
+        # The pip that builds vknorm names our backend's folder, where Kompute's is not to be found.
+        variables = {k: v for k, v in os.environ.items() if "_BACKEND_PATH" not in k}
+        if subprocess.run(download + pinned, env=variables, check=False).returncode:
             sys.exit(
                 "Kompute's source could not be downloaded. For an offline build, set "
                 "VKNORM_KOMPUTE_SOURCE to a copy of kp-0.8.1.tar.gz."
