@@ -5,9 +5,9 @@ The exit status is 1 if a fault survives that has no stated reason to, or cannot
 
 import argparse
 import contextlib
+import faulthandler
 import json
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -73,7 +73,7 @@ def run_cases(fault: Fault, selector: str) -> int:
         if not fault.unseen:
             cases = [*cases, *select([])[0]]
         for case in dict.fromkeys(cases):
-            signal.alarm(_PATIENCE)
+            faulthandler.dump_traceback_later(_PATIENCE, exit=True)
             shaders = shaders_of(case, target) & faulty.touched
             changed = [name for name in shaders if faulty[name].code != clean[name].code]
             if not changed:

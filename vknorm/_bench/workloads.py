@@ -205,7 +205,7 @@ class Workload:
 def standard_workloads(
     dtypes: tuple[str, ...] = ("float32", "float16"), file: str = "workloads.csv"
 ) -> list[Workload]:
-    table = resources.files(__package__).joinpath(file).read_text().splitlines()
+    table = resources.files(__package__).joinpath(file).read_text("utf-8").splitlines()
     return [
         Workload(
             row["name"],

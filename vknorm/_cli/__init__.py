@@ -1,6 +1,8 @@
 """The `vknorm` command. Each subcommand's module has `add_parser(subparsers)` and `run(args)`."""
 
 import argparse
+import errno
+import io
 import os
 import re
 import signal
@@ -86,14 +88,24 @@ def _explain(error: Exception) -> str:
     return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
 
 
+def _reader_has_left(error: Exception) -> bool:
+    """Windows calls a write to a closed pipe an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EINVAL, errno.EPIPE)
+    return isinstance(error, BrokenPipeError)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name of a file, a node or a device may lie outside the encoding of Windows's pipes.
+        sys.stdout.reconfigure(errors="backslashreplace")
     own = list(sys.argv[1:] if argv is None else argv)
     words: list[str] = []
     if own[:1] == ["mutate"] and "--" in own:  # argparse would alter the user's command
         own, words = own[: own.index("--")], own[own.index("--") + 1 :]
     try:
         args = _parser().parse_args(_join_negatives(own), argparse.Namespace(words=words))
-        with warnings.catch_warnings(), unwinding_on("SIGTERM", "SIGHUP"):
+        with warnings.catch_warnings(), unwinding_on("SIGTERM", "SIGHUP", "SIGBREAK"):
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             status = int(_COMMANDS[args.command].run(args))
         sys.stdout.flush()
@@ -101,10 +113,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("vknorm: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain when it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except (vknorm.Error, ValueError, TypeError, OSError, MemoryError) as error:
+        if _reader_has_left(error):
+            # `head` does so. Python would complain when it flushes on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         _say("error", _explain(error))
         return mutate.ERROR_STATUS if own[:1] == ["mutate"] else 1

@@ -4,16 +4,29 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 _MOST_LINKS = 40
+# Windows refuses to move or replace what is open, as in a reader or a virus scanner for a moment.
+_SECONDS_BETWEEN_TRIES = (0.01, 0.03, 0.1, 0.3, 1, 1) if sys.platform == "win32" else ()
 
 
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}")
+
+
+def _patiently(move: Callable[[Path, Path], None], draft: Path, target: Path) -> None:
+    for seconds in _SECONDS_BETWEEN_TRIES:
+        with contextlib.suppress(PermissionError):
+            move(draft, target)
+            return
+        time.sleep(seconds)
+    move(draft, target)
 
 
 @contextlib.contextmanager
@@ -65,7 +78,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, target)
+            _patiently(os.replace, draft, target)
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()
@@ -86,12 +99,15 @@ def creating_folder(path: Path) -> Iterator[Path]:
     top = target = Path(os.path.realpath(path))
     while not top.parent.exists() and top.parent != top:
         top = top.parent
+    if not top.parent.is_dir():  # Windows would say that the folder exists, or has no name.
+        number = errno.ENOTDIR if top.parent.exists() else errno.ENOENT
+        raise OSError(number, os.strerror(number), str(path))
     draft = _draft_of(top)
     with _blaming(path, draft):
         try:
             inner = draft / target.relative_to(top)
             inner.mkdir(parents=True)
             yield inner
-            draft.rename(top)
+            _patiently(os.rename, draft, top)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -17,7 +17,7 @@ _SHORT_ITEMS_PER_LINE = 12
 
 
 def runtime(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text()
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
 def header(bundle: Bundle) -> bytes:

@@ -64,6 +64,8 @@ def check_not_forked() -> None:
 
 
 def _advice() -> str:
+    if sys.platform != "linux":
+        return _ADVICE
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
         for name in f"{release['ID']} {release.get('ID_LIKE', '')}".split():

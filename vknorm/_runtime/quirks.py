@@ -6,7 +6,7 @@ Each row was read in that driver's source or measured, as docs/devices.md says.
 from typing import NamedTuple
 
 # VkDriverId
-AMD, AMDVLK, RADV, NVIDIA, INTEL_MESA, ARM, SWIFTSHADER = 1, 2, 3, 4, 6, 9, 10
+AMD, AMDVLK, RADV, NVIDIA, INTEL_WINDOWS, INTEL_MESA, ARM, SWIFTSHADER = 1, 2, 3, 4, 5, 6, 9, 10
 LAVAPIPE, MOLTENVK, TURNIP, V3DV, PANVK, NVK, HONEYKRISP = 13, 14, 18, 19, 20, 24, 26
 
 
@@ -68,7 +68,7 @@ QUIRKS = (
         "measured with driver 580: its exit handler crashes a forked child, and the parent hangs",
     ),
     Quirk(
-        "few_registers", (INTEL_MESA,),
+        "few_registers", (INTEL_MESA, INTEL_WINDOWS),
         "an invocation has 128 at the most; the plans of other discrete GPUs spill on an Arc A770",
     ),
     Quirk(

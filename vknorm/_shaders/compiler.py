@@ -83,7 +83,8 @@ def compile_variant(source: Path, name: str, target: Path, lines: bool = False) 
     # Subgroups need SPIR-V 1.3; everything else stays within 1.0.
     vulkan = "vulkan1.1" if "subgroup" in choices else "vulkan1.0"
     module = target / f"{name}.spv"
-    files = [f"-I{source}", str(path), "-o", str(module)]
+    # glslang names an include with forward slashes, on Windows too.
+    files = [f"-I{source.as_posix()}", path.as_posix(), "-o", str(module)]
     command = [glslang, "--quiet", "--target-env", vulkan, *options, *files]
     done = subprocess.run(command, capture_output=True, env=environment, check=False)
     if done.returncode:

@@ -329,7 +329,7 @@ def _expected_standardized(name: str, arguments: _Arguments) -> _Expected:
     s = s.take(places)
     del places  # as large as a float64 copy
 
-    mean, var = reference.moments(s, 1)
+    mean, var = s.mean(1), s.var(1)
     size = _after_shift(np.abs(mean) / np.sqrt(var + arguments["eps"]), 1, arguments)
     absolute = _CANCELLATION * size
     constant = (s.min(1) == s.max(1)) & (arguments["activation"] is None)

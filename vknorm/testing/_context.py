@@ -42,7 +42,9 @@ def repeat_command(device: Device | None) -> str:
         words = ["pytest", test.rpartition(" (")[0], *pytest_flags.get()]
     if device is None or pytest_flags.get():
         return shlex.join(words)
-    variables = [f"VKNORM_DEVICE={device.info.index}"]
+    variables = {"VKNORM_DEVICE": str(device.info.index)}
     if profile := profile_of(device):
-        variables.append(f"VKNORM_PROFILE={profile}")
-    return shlex.join(variables + words)
+        variables["VKNORM_PROFILE"] = profile
+    # PowerShell takes a POSIX shell's quotes, but sets variables in its own way.
+    form = "$env:{}='{}'; " if sys.platform == "win32" else "{}={} "
+    return "".join(form.format(*item) for item in variables.items()) + shlex.join(words)

@@ -3,18 +3,11 @@
 `vknorm mutate` and tools/plant_faults.py differ only in their faults and their command.
 """
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 from vknorm._api.internal import mutation
-
-Log = IO[bytes] | int  # a file, or subprocess.DEVNULL
+from vknorm.testing._processes import Log, is_crash, status_of
 
 
 class Driver:
@@ -45,31 +38,9 @@ class Driver:
             return "invalid"
         if status is None:
             return "hung"
-        if status < 0:
+        if is_crash(status):
             return "crashed"
         return "survived" if status == 0 else "caught"
 
     def _status(self, command: Sequence[str], seconds: float | None, log: Log) -> int | None:
-        process = subprocess.Popen(
-            command,
-            env={**os.environ, mutation.VARIABLE: str(self._folder)},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        try:
-            return process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return None
-        finally:
-            _end_with_its_children(process)
-
-
-def _end_with_its_children(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
-    else:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+        return status_of(command, {mutation.VARIABLE: str(self._folder)}, seconds, log)

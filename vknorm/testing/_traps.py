@@ -20,7 +20,7 @@ _SQUARING = *_MEASURING, _LRN
 # A kind of values -> the operations that it is for, and its trap.
 _VALUES: dict[str, tuple[tuple[str, ...], str]] = {
     "ramp": (_SQUARING, "means that differ along the tensor: does each group use its own data?"),
-    "large_mean": ((*_NORMS, "moments"), "a large mean: is the variance E[x²] − mean²?"),
+    "large_mean": ((*_NORMS, "moments"), "a large mean: is the variance E[x^2] - mean^2?"),
     "tiny": (_MEASURING, "a variance below eps: is the given eps inside the root?"),
     "zeros": (_SQUARING, "nothing but zeros: is it 0 / 0?"),
     "ones": ((*_NORMS, "moments"), "a constant group: is a variance of 0 divided by?"),
@@ -112,7 +112,7 @@ def _options(operation: str, x: Tensor) -> Iterator[tuple[str, str, dict[str, An
     yield "size21", "a window wider than the channels: is alpha still over size?", {"size": 21}
     yield "beta", "another power", {"beta": 0.3}
     yield "k", "k: is it inside the power?", {"k": 2.5}
-    yield "within", "a square window: is alpha over size²?", {"within_channel": True}
+    yield "within", "a square window: is alpha over size^2?", {"within_channel": True}
     if operation in _SOFTMAXES:
         yield "scale", "a negative scale: is the maximum taken after it?", {"scale": -40.0}
         holes = Tensor(x.shape, x.dtype, "holes")
