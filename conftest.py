@@ -1,6 +1,7 @@
 """Holds the tests to the device that they were meant for, and picks those of `--plain`."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,14 @@ def pytest_collection_modifyitems(config, items):
         (full if needs_more else plain).append(item)
     config.hook.pytest_deselected(items=full)
     items[:] = plain
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("posix"):
+        if marker.kwargs.get("linux") and sys.platform != "linux":
+            pytest.skip("needs Linux")
+        if os.name != "posix":
+            pytest.skip("needs POSIX")
 
 
 def pytest_report_header(config):

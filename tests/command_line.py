@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import shlex
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +18,13 @@ class Outcome(NamedTuple):
 
 def vknorm_command(line):
     """Run `vknorm LINE`."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split = True
+    words.escape = ""  # On Windows, a backslash is part of a path.
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
-            status = main(shlex.split(line, comments=True))
+            status = main(list(words))
         except SystemExit as stop:
             status = stop.code
     return Outcome(status, out.getvalue(), err.getvalue())
@@ -29,7 +33,7 @@ def vknorm_command(line):
 def contents(folder="."):
     """Every file and folder below `folder`, hidden ones too, with each file's bytes."""
     paths = Path(folder).rglob("*")
-    return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
+    return {p.relative_to(folder).as_posix(): p.is_file() and p.read_bytes() for p in paths}
 
 
 def succeeds(line):
@@ -39,5 +43,8 @@ def succeeds(line):
 def is_refused(line, message, status=1):
     """The command says just `message`, and changes nothing in the working directory."""
     before = contents()
-    assert vknorm_command(line) == (status, "", f"vknorm: error: {message}\n")
+    outcome = vknorm_command(line)
+    assert outcome[:2] == (status, ""), outcome
+    said, expected = (text.replace(os.sep, "/") for text in (outcome.err, str(message)))
+    assert said == f"vknorm: error: {expected}\n", said
     assert contents() == before

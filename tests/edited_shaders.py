@@ -22,4 +22,4 @@ def break_last_line(path):
     """Append a line that does not compile, and return what glslang says of it."""
     lines = [*path.read_text().splitlines(), "uint broken = missing;", ""]
     path.write_text("\n".join(lines))
-    return f"ERROR: {path}:{len(lines) - 1}: 'missing' : undeclared identifier"
+    return f"ERROR: {path.as_posix()}:{len(lines) - 1}: 'missing' : undeclared identifier"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import vknorm
 from vknorm._api.kernel import shader_of
+from vknorm._shaders.compiler import find_glslang
 from vknorm._shaders.instructions import instruction
 
 # A driver, a compiler, layers and headers that are newer than Debian's.
@@ -26,6 +28,14 @@ EXTENSIONS = {
     "buffer_reference": "GL_EXT_buffer_reference",
     "nonuniformEXT": "GL_EXT_nonuniform_qualifier",
 }
+
+
+@functools.cache
+def has_newer_glslang():
+    """Where the pinned one has no wheel, the tests get a glslang of their machine's."""
+    glslang, environment = find_glslang()
+    about = subprocess.check_output([glslang, "--version"], env=environment, text=True)
+    return int(re.search(r"Glslang Version: \d+:(\d+)", about)[1]) > 13
 
 
 def source(declarations, body, size="local_size_x = 4", extensions=()):

@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 import re
+import sys
 from dataclasses import replace
 
 import ml_dtypes
@@ -29,6 +30,9 @@ from vknorm.testing import assert_accurate
 
 # Compiling pipelines is most of the tests' time, so tables run in part unless this is set.
 EXHAUSTIVE = os.environ.get("VKNORM_TEST_EXHAUSTIVE") == "1"
+
+# Wine keeps a process's variables from the Vulkan loader, and Windows's ignores an administrator's.
+hides_the_drivers = pytest.mark.posix
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES = {"float32": np.dtype("float32"), "float16": np.dtype("float16"), "bfloat16": BFLOAT16}
@@ -175,6 +179,12 @@ def _as_tensor(array):
 
 
 AS_TENSOR = pytest.param(_as_tensor, marks=pytest.mark.frameworks, id="tensor")
+
+
+def repeat_line(device, request):
+    """The line of a failure's text that repeats the running test."""
+    form = "$env:VKNORM_DEVICE='{}';" if sys.platform == "win32" else "VKNORM_DEVICE={}"
+    return f"  repeat: {form.format(device.info.index)} pytest {request.node.nodeid}"
 
 
 def snapshot(value):

@@ -85,6 +85,8 @@ def with_marks(page):
     marks = [pytest.mark.frameworks] if needs_framework else []
     if page.name not in ("README.md", "arrays.md", "kernels.md", "operations.md"):
         marks.append(pytest.mark.slow)
+    if "['bash'," in script_of(page):
+        marks.append(pytest.mark.posix)
     return pytest.param(page, marks=marks, id=page.name)
 
 
@@ -116,7 +118,12 @@ def test_the_readmes_table_lists_every_page():
     ("ending", "line", "complaint"),
     [
         ("```python\nassert n == 2\n```", 5, "AssertionError"),
-        ("```sh\nmake\nvknorm \\\n  run | cat\n```", 6, "required: OPERATION"),
+        pytest.param(
+            "```sh\nmake\nvknorm \\\n  run | cat\n```",
+            6,
+            "required: OPERATION",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 def test_a_wrong_example_is_found_on_its_line(tmp_path, ending, line, complaint):

@@ -13,7 +13,8 @@ ON_FIRST_USE = {"onnx", "testing", "torch"}
 
 
 def public(names):
-    return {name for name in names if not name.startswith("_")}
+    # pytest adds names with an @ to the modules of an installed package that has a plugin.
+    return {name for name in names if not name.startswith(("_", "@"))}
 
 
 def package_of(part):

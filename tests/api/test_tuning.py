@@ -121,7 +121,7 @@ def test_an_unreadable_file_costs_a_warning_and_only_the_cache_is_replaced(
 
 def test_only_a_file_that_was_asked_for_is_missed(path, monkeypatch):
     _, (said,) = opened(path)
-    assert str(path) in said
+    assert repr(str(path)) in said
     monkeypatch.delenv("VKNORM_TUNING")
     monkeypatch.setattr(tuning, "cached_path", lambda: path)
     assert opened(path) == (None, [])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from command_line import is_refused, vknorm_command
 from edited_shaders import copy_shaders, edit
-from support import EXHAUSTIVE
+from support import EXHAUSTIVE, hides_the_drivers
 
 from vknorm._shaders.library import compile_edited, library
 from vknorm._simulator.dispatch import SUBGROUP_SIZES
@@ -39,7 +39,7 @@ def edited(file, old, new, variants="row_norm subgroup full\n"):
     text = path.read_text()
     edit(path, old, new)
     line = text[: text.index(old)].count("\n") + 1
-    return "--shaders copy", f"{path}:{line}"
+    return "--shaders copy", f"{path.as_posix()}:{line}"
 
 
 @pytest.mark.slow
@@ -71,6 +71,7 @@ def test_the_quick_cases_reach_every_variant_and_failing_waits():
     assert failing == {"row_exchange", "column_exchange"}
 
 
+@hides_the_drivers
 def test_it_needs_no_driver():
     command = sys.executable, "-m", "vknorm", "check", COEFFICIENTS
     nothing = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "absent.json")

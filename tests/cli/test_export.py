@@ -286,7 +286,7 @@ def test_a_full_disk_changes_nothing(form, name, monkeypatch):
     before = contents()
     monkeypatch.setattr(os, "fsync", fsync)
     status, _, error = vknorm_command(f"export {RANGED} -o out --format {form}")
-    assert re.fullmatch(f"vknorm: error: out/{name}: No space left on device\n", error)
+    assert re.fullmatch(f"vknorm: error: out.{name}: No space left on device\n", error)
     assert (status, contents()) == (1, before)
 
 

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 from command_line import vknorm_command
+from support import hides_the_drivers
 
 import vknorm
 from vknorm._core.errors import size_text
@@ -71,6 +72,7 @@ def test_live_objects_are_counted():
     assert devices() == while_open - 1
 
 
+@hides_the_drivers
 def test_with_no_driver_it_prints_the_rest_and_what_to_install(tmp_path):
     absent = str(tmp_path / "absent.json")
     status, found = info_in_a_new_process(VK_DRIVER_FILES=absent, VK_ICD_FILENAMES=absent)

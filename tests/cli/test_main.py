@@ -1,5 +1,6 @@
 """What all subcommands share: help, version, and how the command ends."""
 
+import ast
 import os
 import pkgutil
 import signal
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_line import contents, is_refused, succeeds, vknorm_command
+from support import hides_the_drivers
 
 import vknorm
 from vknorm._cli import flags, npy
@@ -116,6 +118,7 @@ def test_a_warning_is_one_line(monkeypatch):
         assert vknorm_command("run normalize x.npy -o y.npy") == (0, "", "vknorm: warning: mind\n")
 
 
+@hides_the_drivers
 def test_no_driver_is_one_line_and_export_needs_none(tmp_path):
     hidden = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(tmp_path / "none.json"))
 
@@ -133,11 +136,12 @@ def test_no_driver_is_one_line_and_export_needs_none(tmp_path):
     assert contents("without") == contents("with")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
-    ("number", "message"),
-    [(signal.SIGINT, "vknorm: interrupted\n"), (signal.SIGTERM, ""), (signal.SIGHUP, "")],
+    ("name", "message"), [("SIGINT", "vknorm: interrupted\n"), ("SIGTERM", ""), ("SIGHUP", "")]
 )
-def test_a_signal_leaves_the_old_output_and_no_draft(number, message):
+def test_a_signal_leaves_the_old_output_and_no_draft(name, message):
+    number = signal.Signals[name]
     Path("mean.npy").write_text("old")
     os.mkfifo("var.npy")  # nobody reads it, so the command stops with the mean's draft open
     before = contents()
@@ -186,6 +190,7 @@ with signals.unwinding_on("SIGTERM"):
 """
 
 
+@pytest.mark.posix
 def test_cleaning_up_outlasts_a_second_signal_but_cannot_hang():
     assert subprocess.run([sys.executable, "-c", STUCK]).returncode == -signal.SIGALRM
 
@@ -196,3 +201,27 @@ def test_a_reader_that_has_left_is_not_reported():
     done = subprocess.run([*MODULE, "info"], stdout=write, stderr=subprocess.PIPE)
     os.close(write)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_a_name_outside_the_encoding_of_a_pipe_is_escaped():
+    Path("影.comp").write_text("#version 450\nvoid main() { barrier(); }\n")
+    passes = "import os; open(os.environ['VKNORM_MUTATION'] + '/loaded', 'w')"
+    done = subprocess.run(
+        [*MODULE, "mutate", "影.comp", "--", sys.executable, "-c", passes],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+    )
+    assert done.stdout.splitlines()[0] == r"\u5f71.comp:2:15: dropped `barrier()`"
+
+
+def test_every_message_of_our_own_can_be_printed_in_any_encoding():
+    """A user's script may print a failure's text to a pipe, which on Windows is not UTF-8."""
+    texts = [
+        node.value
+        for path in Path(vknorm.__file__).parent.rglob("*.py")
+        if not (source := path.read_text("utf-8")).isascii()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    ]
+    assert [text for text in texts if not text.isascii()] == []

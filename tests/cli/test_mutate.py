@@ -1,6 +1,5 @@
 """`vknorm mutate`: the faults that it finds, and what it makes of a command's fate."""
 
-import fcntl
 import json
 import os
 import shlex
@@ -10,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import filelock
 import pytest
 from command_line import contents, is_refused, vknorm_command
 from edited_shaders import ROOT
@@ -34,18 +34,20 @@ assert y.tolist() == [-3, -6, -9]
 """
 # It stands in for a user's tests without the time that a device takes.
 FATES = """
-import os, subprocess, sys
+import faulthandler, os, subprocess, sys
 from pathlib import Path
 folder = Path(os.environ["VKNORM_MUTATION"])
 (folder / "loaded").touch()
 assert sys.argv[1:] == ["--", "--n", "-1", "$HOME; a"]
 text = (folder / "mutant").read_text("utf-8") if (folder / "mutant").exists() else ""
 if "<=" in text:
-    subprocess.run(["flock", "held", "sleep", "60"])
+    holds = "import filelock, time; (lock := filelock.FileLock('held')).acquire(); time.sleep(60)"
+    subprocess.run([sys.executable, "-c", holds])
 if "6.0" in text:
-    os.kill(os.getpid(), 9)
-sys.exit(" / " in text.replace("//", ""))
+    faulthandler._read_null()
+sys.exit(-1 if " / " in text.replace("//", "") else 0)
 """
+LOADS = 'import os; open(os.environ["VKNORM_MUTATION"] + "/loaded", "w")'
 PYTHON = shlex.quote(sys.executable)
 
 
@@ -123,7 +125,7 @@ def test_an_include_and_a_fault_that_does_not_compile():
     Path("three.glsl").write_text("const int[] FACTORS = int[1](3);\n")
     main = SHADER.replace("3.0", "FACTORS[0]").replace("void", '#include "three.glsl"\nvoid')
     Path("check.py").write_text(
-        CHECK % ascii(main + "\n").replace("three.glsl", str(Path("three.glsl").resolve()))
+        CHECK % ascii(main.replace("three.glsl", str(Path("three.glsl").resolve())) + "\n")
     )
     status, out, _ = vknorm_command(f"mutate three.glsl -- {PYTHON} check.py")
     assert (status, out) == (0, "1 of 1 faults caught, 0 missed; 1 more did not compile\n")
@@ -148,8 +150,8 @@ def test_a_hang_or_a_crash_is_caught_and_the_report_has_it_all():
         "old": "<",
         "new": "<=",
     }
-    with open("held") as held:  # the hung command's own child has gone too
-        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with filelock.FileLock("held", timeout=20):  # the hung command's own child has gone too
+        pass
 
 
 # The first two faults survive, and on the third it reports its process and hangs.
@@ -181,6 +183,7 @@ def hanging_run(*launcher):
     return process, int(Path("hanging").read_text())
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGTERM", "SIGINT", "SIGQUIT"])
 def test_a_signal_ends_the_hung_command_and_keeps_the_results(name):
     process, command = hanging_run()
@@ -196,6 +199,7 @@ def test_a_signal_ends_the_hung_command_and_keeps_the_results(name):
     assert os.listdir("temporary") == []
 
 
+@pytest.mark.posix
 def test_the_report_is_kept_when_the_terminal_has_gone():
     process, _ = hanging_run()
     process.stdout.close()
@@ -204,6 +208,7 @@ def test_the_report_is_kept_when_the_terminal_has_gone():
     assert len(json.loads(Path("r").read_text())["faults"]) == 2
 
 
+@pytest.mark.posix
 def test_nohup_still_protects_a_run():
     process, command = hanging_run("nohup")
     process.send_signal(signal.SIGHUP)
@@ -212,7 +217,7 @@ def test_nohup_still_protects_a_run():
 
 
 def test_a_sample_follows_its_seed():
-    touch = "sh -c 'touch $VKNORM_MUTATION/loaded'"
+    touch = shlex.join([sys.executable, "-c", LOADS])
     a, b, c = (
         vknorm_command(f"mutate 'my shader.comp' --sample 2 --seed {n} -- {touch}").out
         for n in (1, 1, 2)
@@ -231,8 +236,14 @@ def test_one_of_our_own_shaders_against_the_check():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("'my shader.comp' --json r -- false", "`false` fails with status 1 with no fault"),
-        ("'my shader.comp' -- true", "`true` never loads my shader.comp as GLSL through vknorm"),
+        (
+            f"'my shader.comp' --json r -- {PYTHON} -c 'exit(1)'",
+            f"`{PYTHON} -c 'exit(1)'` fails with status 1 with no fault",
+        ),
+        (
+            f"'my shader.comp' -- {PYTHON} -c pass",
+            f"`{PYTHON} -c pass` never loads my shader.comp as GLSL through vknorm",
+        ),
         ("'my shader.comp' -- absent", "absent: No such file or directory"),
         (
             "'my shader.comp'",
@@ -244,8 +255,12 @@ def test_one_of_our_own_shaders_against_the_check():
             "--json my shader.comp would replace the input; give it another name",
         ),
         ("absent.comp -- true", "absent.comp: No such file or directory"),
-        ("/dev/null -- true", "/dev/null has no code to plant a fault in"),
-        ("/dev/zero -- true", "/dev/zero is over 8 MiB, the most for a shader"),
+        (f"{os.devnull} -- true", f"{os.devnull} has no code to plant a fault in"),
+        pytest.param(
+            "/dev/zero -- true",
+            "/dev/zero is over 8 MiB, the most for a shader",
+            marks=pytest.mark.posix,
+        ),
     ],
 )
 def test_refusals(line, message):

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import random
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +44,8 @@ CALLS = {
     "moments": ("--axes -2,-1 --keepdims", dict(axes=(-2, -1), keepdims=True)),
     "coefficients": ("--eps 1", dict(eps=1, var=C2, weight=C3, bias=C4)),
 }
+IS_A_FOLDER = "Permission denied" if sys.platform == "win32" else "Is a directory"
+IS_NO_FOLDER = "No such file or directory" if sys.platform == "win32" else "Not a directory"
 
 
 @pytest.fixture(autouse=True)
@@ -193,10 +194,10 @@ def test_a_damaged_header_is_read_as_numpy_reads_it_or_refused_by_name():
     ("line", "message"),
     [
         ("normalize no.npy -o y.npy", "no.npy: No such file or directory"),
-        ("normalize . -o y.npy", ".: Is a directory"),
-        ("normalize x.npy -o .", ".: Is a directory"),
+        ("normalize . -o y.npy", f".: {IS_A_FOLDER}"),
+        ("normalize x.npy -o .", f".: {IS_A_FOLDER}"),
         ("normalize x.npy -o no/y.npy", "no/y.npy: No such file or directory"),
-        ("normalize x.npy -o x.npy/y.npy", "x.npy/y.npy: Not a directory"),
+        ("normalize x.npy -o x.npy/y.npy", f"x.npy/y.npy: {IS_NO_FOLDER}"),
         ("normalize x.npy -o x.npy --p 3", "p must be 1 or 2; got 3"),
         (
             "group_norm x.npy -o y.npy --num-groups two",
@@ -219,7 +220,10 @@ def process(line, **options):
     return subprocess.run(command, capture_output=True, **options)
 
 
+@pytest.mark.posix
 def test_no_output_changes_if_the_last_does_not_fit():
+    import resource
+
     np.save("x.npy", np.ones((1024, 1024), np.float16))
     Path("y.npy").write_text("old")
     before = contents()
@@ -231,6 +235,7 @@ def test_no_output_changes_if_the_last_does_not_fit():
     assert contents() == before
 
 
+@pytest.mark.posix
 def test_pipes():
     line = "normalize /dev/fd/0 -o /dev/fd/1"
     assert_accurate(np.load(io.BytesIO(process(line, input=saved(X)).stdout)), "normalize", X)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ def folder(tmp_path, monkeypatch):
     Path("old").write_text("old")
 
 
+@pytest.mark.posix
 def test_a_file_changes_at_the_end_and_keeps_its_links_and_permissions():
     Path("old").chmod(0o600)
     Path("link").symlink_to("old")
@@ -28,6 +30,16 @@ def test_a_file_changes_at_the_end_and_keeps_its_links_and_permissions():
     assert stat.S_IMODE(Path("old").stat().st_mode) == 0o600
 
 
+def test_a_file_is_replaced_although_a_reader_has_it_for_a_moment():
+    reader = Path("old").open()  # noqa: SIM115
+    with replacing(Path("old")) as file:
+        file.write(b"new")
+        (closing := threading.Timer(0.1, reader.close)).start()
+    closing.join()
+    assert contents() == {"old": b"new"}
+
+
+@pytest.mark.posix
 def test_the_longest_name():
     with replacing(Path("n" * 255)) as file:
         file.write(b"new")
@@ -58,6 +70,7 @@ def test_an_interruption_leaves_nothing(writing, name):
     assert contents() == {"old": b"old"}
 
 
+@pytest.mark.posix(linux=True)
 @pytest.mark.parametrize("form", ["/dev/fd/{}", "/proc/self/fd/{}", "link"])
 def test_a_file_that_was_given_open_is_written_where_it_stands(tmp_path, form):
     (tmp_path / "log").write_bytes(b"old ")

@@ -98,7 +98,12 @@ def test_halves_are_rounded_by_hand_unless_the_driver_is_known_to(driver, carefu
 
 
 @pytest.mark.parametrize(
-    ("driver", "sizes"), [(quirks.NVIDIA, [20, 16, 1024]), (quirks.INTEL_MESA, [10, 8, 512])]
+    ("driver", "sizes"),
+    [
+        (quirks.NVIDIA, [20, 16, 1024]),
+        (quirks.INTEL_MESA, [10, 8, 512]),
+        (quirks.INTEL_WINDOWS, [10, 8, 512]),
+    ],
 )
 def test_a_discrete_intel_gpu_holds_less_in_registers(driver, sizes):
     large = {"max_invocations": 1024, "max_shared_bytes": 1 << 15, "cores": 32}

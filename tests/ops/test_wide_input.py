@@ -44,15 +44,28 @@ def detail(shape, seed=0):
         TIMES.astype(np.int32),
         TIMES.astype(np.uint32),
         TIMES.astype(np.int64),
-        1_700_000_000_000_000_001 + STEPS,
-        np.uint64(2**64 - 31) + STEPS.astype(np.uint64),
-        -(2**63) + STEPS,
     ],
 )
 def test_times_keep_their_spread(times):
     y = vknorm.layer_norm(times, 4)
     assert y.dtype == np.float32
     assert_close(y, STANDARDIZED)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        1_700_000_000_000_000_001 + STEPS,
+        np.uint64(2**64 - 31) + STEPS.astype(np.uint64),
+        -(2**63) + STEPS,
+    ],
+)
+def test_integers_beyond_float64_keep_their_spread_or_are_refused(times):
+    if np.finfo(np.longdouble).nmant >= 63:
+        assert_close(vknorm.layer_norm(times, 4), STANDARDIZED)
+    else:  # as on Windows, and on macOS for Arm
+        with pytest.raises(ValueError, match=r"x has integers beyond 2\*\*53"):
+            vknorm.layer_norm(times, 4)
 
 
 def test_the_test_tools_judge_against_the_unrounded_times():

@@ -23,7 +23,8 @@ INCLUDING = source(f'#include "value.glsl"\n{Y}', "y[i] = VALUE;")
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in "XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA":
+        monkeypatch.setenv(name, str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -65,7 +66,8 @@ def test_a_file_as_people_save_it_compiles_the_same(tmp_path, save):
             vknorm.Kernel(saved(tmp_path / folder / "-a b.comp", save(INCLUDING)))
         ).code
 
-    assert code('my "shäders"; $x', save) == code("clean", str)
+    quote = '"' if os.name == "posix" else "'"  # Windows allows no name with the first.
+    assert code(f"my {quote}shäders{quote} 影; $x", save) == code("clean", str)
 
 
 def test_utf_16_is_named(tmp_path):
@@ -154,10 +156,14 @@ def test_wrong_sources(tmp_path):
         vknorm.Kernel(None)
     with pytest.raises(FileNotFoundError):
         vknorm.Kernel("missing.comp")
-    with pytest.raises(vknorm.ShaderError, match="is over 8 MiB"):
-        vknorm.Kernel("/dev/zero")
     with raises(ValueError, "defines, include_dirs and target are for GLSL; this is SPIR-V"):
         vknorm.Kernel(shader_of(vknorm.Kernel(source("", ""))).code, defines={"N": 1})
+
+
+@pytest.mark.posix
+def test_an_endless_file_is_refused():
+    with pytest.raises(vknorm.ShaderError, match="is over 8 MiB"):
+        vknorm.Kernel("/dev/zero")
 
 
 def test_a_second_process_does_not_compile_and_opens_no_device(tmp_path):
@@ -183,7 +189,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(cache):
     assert value(text) == 7
 
 
-@pytest.mark.skipif(os.name != "posix", reason="its compiler is a shell script")
+@pytest.mark.posix
 def test_another_compiler_is_used_and_has_a_cache_of_its_own(tmp_path, monkeypatch):
     monkeypatch.delenv("VKNORM_GLSLANG", raising=False)
     text = source(Y, "\n#ifdef OTHER\ny[i] = 2;\n#else\ny[i] = 1;\n#endif\n")

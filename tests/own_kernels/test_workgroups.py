@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from kernel_support import Y_OF_UINT, code_of, source
+from kernel_support import Y_OF_UINT, code_of, has_newer_glslang, source
 
 import vknorm
 from vknorm._api.kernel import shader_of
@@ -75,6 +75,16 @@ EARLY = "uint size() { return 10 * gl_WorkGroupSize.x + gl_WorkGroupSize.y; }\n"
 MAIN = f"{Y_OF_UINT}\nvoid main() {{ y[0] = size(); }}\n"
 
 
+def sees_the_size(text, constants=None, **options):
+    """A newer glslang may refuse such code, but none may give it a wrong size."""
+    try:
+        called = vknorm.Kernel(text, **options)
+    except vknorm.ShaderError as error:
+        assert has_newer_glslang() and "before a fixed workgroup size" in str(error)
+    else:
+        assert result(called, constants=constants)[0] == 42
+
+
 @pytest.mark.parametrize("target", ["vulkan1.0", "vulkan1.3"])
 @pytest.mark.parametrize(
     ("text", "constants"),
@@ -90,8 +100,7 @@ MAIN = f"{Y_OF_UINT}\nvoid main() {{ y[0] = size(); }}\n"
 )
 def test_code_above_the_layout_sees_the_size(tmp_path, text, constants, target):
     (tmp_path / "early.glsl").write_text(EARLY)
-    called = vknorm.Kernel(f"#version 450\n{text}\n{MAIN}", include_dirs=tmp_path, target=target)
-    assert result(called, constants=constants)[0] == 42
+    sees_the_size(f"#version 450\n{text}\n{MAIN}", constants, include_dirs=tmp_path, target=target)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +114,7 @@ def test_code_above_the_layout_sees_the_size(tmp_path, text, constants, target):
 def test_so_it_does_in_other_versions_of_glsl(start):
     early = EARLY.replace("10", "10u")
     text = f"{start}\n{early}layout(local_size_x = 4, local_size_y = 2) in;\n{MAIN}"
-    assert result(vknorm.Kernel(text))[0] == 42
+    sees_the_size(text)
 
 
 WITHOUT_SIZE = """#version 450

@@ -12,10 +12,12 @@ from support import checked, normal, raises
 import vknorm
 from vknorm._runtime import loader
 
-ADVICE = (
-    "Install your GPU's Vulkan driver, or Mesa's lavapipe, which needs no GPU: "
-    "`sudo apt install libvulkan1 mesa-vulkan-drivers`."
-)
+ADVICE = {
+    "linux": "Install your GPU's Vulkan driver, or Mesa's lavapipe, which needs no GPU: "
+    "`sudo apt install libvulkan1 mesa-vulkan-drivers`.",
+    "win32": "Install your GPU's current driver from its vendor.",
+    "darwin": "Run `brew install molten-vk vulkan-loader`.",
+}[sys.platform]
 FILES = ["libvk_swiftshader.so", "vk_swiftshader_icd.json", "libvulkan.so.1"]
 UNCHOSEN = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES"])
 
@@ -60,6 +62,7 @@ def install_swiftshader(folder):
         (folder / name).symlink_to(source.resolve(strict=True))
 
 
+@pytest.mark.posix(linux=True)
 @pytest.mark.parametrize(
     ("release", "ending"),
     [
@@ -117,5 +120,6 @@ def expect_no_vulkan_yet():
     assert "libvulkan" not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.posix(linux=True)
 def test_importing_does_not_open_vulkan():
     run_silently(expect_no_vulkan_yet)

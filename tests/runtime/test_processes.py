@@ -117,6 +117,7 @@ def test_spawned_workers():
     run_silently(use_a_pool, "spawn", True)
 
 
+@pytest.mark.posix
 def test_workers_forked_before_vulkan_was_opened():
     run_silently(use_a_pool, "fork", False)
 
@@ -162,6 +163,7 @@ def fork_during_a_call(whole_exit):
     checked("layer_norm", x, 64)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("whole_exit", [False, True], ids=["as a worker ends", "as a script ends"])
 def test_a_forked_child_is_told_to_use_spawn_and_the_parent_goes_on(whole_exit):
     run_silently(fork_during_a_call, whole_exit)
@@ -179,6 +181,7 @@ def fork_beside_a_fatal_exit_handler(quirk):
     os._exit(0)
 
 
+@pytest.mark.posix(linux=True)
 @pytest.mark.slow
 @pytest.mark.parametrize(("quirk", "status"), [("fatal_exit_after_fork", 3), ("another", 99)])
 def test_a_forked_child_skips_native_exit_handlers_only_where_a_drivers_is_fatal(quirk, status):

@@ -126,6 +126,7 @@ def many_calls():
     assert growth["rss"] - growth["cached_bytes"] - growth["host_bytes"] < 16 * MIB, seen
 
 
+@pytest.mark.posix(linux=True)
 @pytest.mark.slow
 def test_100_000_calls_over_changing_shapes_leave_everything_bounded():
     run_silently(many_calls)

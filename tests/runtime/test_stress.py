@@ -124,6 +124,7 @@ def stress(seed):
     assert not any(live_objects().values())
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8 if EXHAUSTIVE else 1))
 def test_every_result_is_right_and_nothing_is_left(seed):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from kernel_support import scaling
-from support import raises
+from support import raises, repeat_line
 
 import vknorm
 from vknorm.testing import cases_for, guarded
@@ -61,9 +61,9 @@ def test_a_failure_shows_the_worst_element_and_names_the_trap(device, request):
     first, *rest = text.splitlines()
     assert first.startswith(f"group_norm-float32-2x8x8x16-{label}: result[")
     assert rest == [
-        "  trap:   a large mean: is the variance E[x²] − mean²?",
+        "  trap:   a large mean: is the variance E[x^2] - mean^2?",
         "  call:   textbook(x=<float32 (2, 8, 8, 16)>, num_groups=2, eps=1e-05)",
-        f"  repeat: VKNORM_DEVICE={device.info.index} pytest {request.node.nodeid}",
+        repeat_line(device, request),
     ]
     careful = cases_for("group_norm", lambda x, num_groups, eps: textbook(x, num_groups, eps, True))
     assert failing(careful) == {}

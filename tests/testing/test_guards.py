@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import simulator_support
 from kernel_support import kernel, pair, scaling, source
-from support import assert_same_bits, normal
+from support import assert_same_bits, normal, repeat_line
 
 import vknorm
 from vknorm.testing import _guards, guarded, simulated
@@ -105,8 +105,7 @@ def test_the_whole_message(device, request):
     assert str(caught.value) == (
         "<source>:6: the shader never wrote `y[5]`; partial=True allows that\n"
         "    void main() { uint i = gl_GlobalInvocationID.x; if (i < n - 1) y[i] = x[i]; }\n"
-        "  call:   workgroups=(2, 1, 1) of (4, 1, 1), simulated\n"
-        f"  repeat: VKNORM_DEVICE={device.info.index} pytest {request.node.nodeid}"
+        "  call:   workgroups=(2, 1, 1) of (4, 1, 1), simulated\n" + repeat_line(device, request)
     )
 
 

@@ -7,6 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from kernel_support import has_newer_glslang
+from support import hides_the_drivers
 
 NO_DRIVER = {"VK_DRIVER_FILES": "none", "VK_ICD_FILENAMES": "none"}
 USES = '''
@@ -68,7 +70,7 @@ def test_each_device_and_profile_and_the_command_that_repeats_one(run):
     [
         (["--vk-device=absent"], {}, "no device matches 'absent'"),
         (["--vk-profile=absent"], {}, "profile must be one of"),
-        (["--vk-device=all"], NO_DRIVER, "needs no GPU"),
+        pytest.param(["--vk-device=all"], NO_DRIVER, "no Vulkan driver", marks=hides_the_drivers),
     ],
 )
 def test_a_missing_driver_fails_and_never_skips(run, flags, variables, reason):
@@ -154,8 +156,9 @@ def test_positive():
 def test_coverage_adds_up_over_a_whole_run(run, tmp_path, flags):
     (tmp_path / "sign.comp").write_text(SIGNS)
     out = run(COVERS, "--vk-coverage", *flags)
+    lines = 6 if has_newer_glslang() else 5  # That gives the closing brace an instruction.
     assert re.search(r"= shader coverage =+\n(.*)\n=+ 2 passed", out, re.S)[1].splitlines() == [
-        "sign.comp: 4 of 5 lines, 3 of 4 branches",
+        f"sign.comp: {lines - 1} of {lines} lines, 3 of 4 branches",
         "sign.comp:9: y = 0;",
         "sign.comp:6: never false: else if (y > 0)",
     ]
