@@ -10,6 +10,12 @@ set(KOMPUTE ${CMAKE_BINARY_DIR}/kompute)
 execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_SOURCE_DIR}/native/fetch_kompute.py ${KOMPUTE}
                 COMMAND_ERROR_IS_FATAL ANY)
 
+if(MINGW)
+  # Python's headers detect 64 bits only under MSVC, and Windows has none of GCC's libraries.
+  add_compile_definitions(MS_WIN64)
+  add_link_options(-static)
+endif()
+
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
   native/instance.cpp native/context.cpp native/descriptors.cpp native/order.cpp
   native/queue.cpp native/recorded.cpp native/module.cpp

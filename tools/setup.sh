@@ -30,10 +30,9 @@ if not os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")):
 PYTHON
 }
 
-install_prerequisites() {
-    local missing as_root=()
-    missing=$(missing_packages)
-    missing=${missing//$'\n'/ }
+# Installs the Debian packages that $1 lists, one to a line.
+install_packages() {
+    local missing=${1//$'\n'/ } as_root=()
     [[ -n $missing ]] || return 0
 
     has apt-get || die "the build needs what Debian calls: $missing. Install that and run this again."
@@ -48,6 +47,19 @@ install_prerequisites() {
     # shellcheck disable=SC2086  # one word a package
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get -qq install --no-install-recommends $missing || die "$advice"
+}
+
+install_prerequisites() {
+    install_packages "$(missing_packages)"
+}
+
+# Prints those of the Debian packages named that are not installed.
+not_installed() {
+    local package
+    for package in "$@"; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            echo "$package"
+    done
 }
 
 check_python() {
@@ -68,6 +80,7 @@ root = pathlib.Path(sys.argv[1])
 names = [
     "pyproject.toml",
     "CMakeLists.txt",
+    "tools/build_backend.py",
     "tools/build_grammar.py",
     "tools/test-constraints.txt",
     "tools/test-requirements.txt",

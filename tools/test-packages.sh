@@ -1,4 +1,4 @@
-# Sourced by tools/test after tools/setup.sh: `provide_test_packages` gets the drivers and tools that
+# Sourced after tools/setup.sh: `provide_test_packages` gets the drivers and tools that
 # the tests marked `drivers` and `models` need. Root installs them. For anyone else they are unpacked
 # into the environment, and the shell's variables point there.
 # shellcheck shell=bash disable=SC2154  # $venv comes from tools/setup.sh
@@ -7,15 +7,8 @@ test_packages=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools spirv-cro
     libvulkan-dev libcjson-dev espeak-ng gcc libc6-dev git
     cmake ninja-build g++-aarch64-linux-gnu)
 
-missing_test_packages() {
-    local package
-    for package in "${test_packages[@]}"; do
-        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
-            echo "$package"
-    done
-}
-
-# Unpacks those packages, and the dependencies that the system lacks, into the folder $1.
+# Unpacks those packages, and the dependencies that the system lacks, into the folder $1. If
+# $architecture names another processor, they are those for it, with all their dependencies.
 unpack_packages() (
     local target=$1 work archive link
     shift
@@ -32,6 +25,13 @@ Acquire::Retries "3";
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 CONF
+    if [[ -n ${architecture:-} ]]; then
+        cat >>"$work/apt.conf" <<CONF
+APT::Architecture "$architecture";
+#clear APT::Architectures;
+Dir::State::status "/dev/null";
+CONF
+    fi
     apt-get -qq -c "$work/apt.conf" update || true
     apt-get -qq -c "$work/apt.conf" install --download-only --no-install-recommends "$@" ||
         die "apt could not download $*"
@@ -68,7 +68,7 @@ provide_test_packages() {
         say "the tests marked 'drivers' and 'models' need what Debian calls: ${test_packages[*]}"
         return
     fi
-    read -ra missing <<<"$(missing_test_packages | xargs)"
+    read -ra missing <<<"$(not_installed "${test_packages[@]}" | xargs)"
     ((${#missing[@]})) || return 0
 
     if ((EUID == 0)); then
