@@ -7,7 +7,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
-    AFFINE_PUSH
+    AFFINE_PUSH VIEW_PUSH
     uint first, end, x_at, channels, pixels, group_channels, groups, tiles, bands;
     uint pre_bias_at, pre_bias_pitch, mean_at, mean_pitch, var_at, var_pitch, stats_at;
 } p;

@@ -19,8 +19,8 @@ Partial partial_at(uint index) { return board[index]; }
 bool is_live(uint unit) { return unit - p.first < p.end - p.first; }
 
 Tile tile_at(uint unit) {
-    uint strip = (is_live(unit) ? unit : p.first) / p.slabs, batch = strip / p.tiles;
-    Tile t = tile_of(batch, is_live(unit) ? unit - strip * p.slabs : 0, strip - batch * p.tiles);
+    uint strip = (is_live(unit) ? unit : p.first) / slabs, batch = strip / tiles;
+    Tile t = tile_of(batch, is_live(unit) ? unit - strip * slabs : 0, strip - batch * tiles);
     if (!is_live(unit)) t.end = 0;
     return t;
 }
@@ -39,7 +39,7 @@ void main() {
     uint unit = TILE - p.lag;
     Tile t = tile_at(unit);
     find_runs(t);
-    Partial mine = exchanged(TILE, unit - t.slab, is_live(unit) ? p.slabs : 0);
+    Partial mine = exchanged(TILE, unit - t.slab, is_live(unit) ? slabs : 0);
     Scaling scaling = my_affine(t);
     Partial partial = merge_received(mine, leading[TEAM_NUMBER], p.height * p.cell_width);
     if (MEMBER == 0) cells[TEAM_NUMBER] = scaling_of(partial);

@@ -17,7 +17,7 @@ Partial partial_at(uint index) { return board[index]; }
 #endif
 
 void publish_cell(Tile t, uint cell, Partial partial) {
-    publish(((t.batch * p.width + t.column) / p.cell_width + cell) * p.slabs + t.slab, partial);
+    publish(((t.batch * p.width + t.column) / p.cell_width + cell) * slabs + t.slab, partial);
 }
 
 void main() {

@@ -23,6 +23,9 @@ const uint RUNS = PACK_SIZE / RUN;
 #define TILE_INVOCATION INVOCATION
 #endif
 
+// How many tiles lie across a sample, and how many slabs down it. There is no room to push them.
+uint tiles = (p.width + p.tile_width - 1) / p.tile_width, slabs = (p.height + p.slab_rows - 1) / p.slab_rows;
+
 struct Tile {
     uint batch, sample_index, slab;
     uint column, columns;  // the tile's first column, and how many it has
@@ -49,8 +52,8 @@ Tile tile_of(uint batch, uint slab, uint number) {
 }
 
 Tile my_tile() {
-    uint unit = BACKWARDS ? p.first + (p.end - 1 - TILE) : TILE, strip = unit / p.tiles, batch = strip / p.slabs;
-    return tile_of(batch, strip - batch * p.slabs, unit - strip * p.tiles);
+    uint unit = BACKWARDS ? p.first + (p.end - 1 - TILE) : TILE, strip = unit / tiles, batch = strip / slabs;
+    return tile_of(batch, strip - batch * slabs, unit - strip * tiles);
 }
 
 // The pack `sweeps` below `index`. Past the slab's end it is `index` again, so that no load waits on a condition.

@@ -8,13 +8,11 @@ INPUT(pre_bias, 2, PRE_BIAS_TYPE, restrict readonly)
 
 #ifdef FULL
 layout(constant_id = 13) const uint RESIDUAL_TYPE = ABSENT;
-layout(constant_id = 14) const bool REPEATED_RESIDUAL = false;
 VIEW_INPUT(residual, 3, RESIDUAL_TYPE, MAY_ALIAS, RESIDUAL_VIEW)
 
 Pack load_input(uint index, uint size) {
     Pack s = load_x(index, size);
-    if (RESIDUAL_TYPE != ABSENT)
-        s += load_residual(REPEATED_RESIDUAL ? index % p.period : index, size);
+    if (RESIDUAL_TYPE != ABSENT) s += load_residual(index, size);
     return s;
 }
 #else

@@ -15,6 +15,7 @@ layout(constant_id = 86) const bool IN_PLACE = false;
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
 
 Pack splat(float value) { return Pack(vec4(value), vec4(value)); }
+Pack as_pack(vec4 four) { return Pack(four, four); }
 Pack times(Pack a, Pack b) { return Pack(a[0] * b[0], a[1] * b[1]); }
 
 // Reassociating this subtraction would lose the data under a large mean.
@@ -85,8 +86,13 @@ uvec4 words(Quad quad) { return uvec4(unpackUint2x32(quad.x), unpackUint2x32(qua
 #define words(quad) (quad)
 #endif
 
-// For an input that is not `readonly`: in place, an output is the same memory.
+// For an input that is not `readonly`: in place, an output is the same memory. Atomics order the accesses of
+// different workgroups to it only if it is coherent.
+#ifdef COHERENT
+#define MAY_ALIAS coherent
+#else
 #define MAY_ALIAS
+#endif
 
 const uint LAST_WORD = (PACK_SIZE - 1) / 2;  // of a pack of 16-bit elements
 
@@ -144,9 +150,9 @@ const uint LAST_WORD = (PACK_SIZE - 1) / 2;  // of a pack of 16-bit elements
 #define OUTPUT(name, slot, type) STORING(store_##name, name, slot, type)
 #define STORING(function, name, slot, type) \
     SHORTS(name, slot, MAY_ALIAS) \
-    layout(binding = slot) buffer name##1 { uint name##_words[]; }; \
-    layout(binding = slot) buffer name##2 { uvec2 name##_pairs[]; }; \
-    layout(binding = slot) buffer name##4 { uvec4 name##_quads[]; }; \
+    layout(binding = slot) MAY_ALIAS buffer name##1 { uint name##_words[]; }; \
+    layout(binding = slot) MAY_ALIAS buffer name##2 { uvec2 name##_pairs[]; }; \
+    layout(binding = slot) MAY_ALIAS buffer name##4 { uvec4 name##_quads[]; }; \
     void function(uint index, Pack v, uint size) { \
         uint i = index + p.name##_at; \
         if (type == FLOAT32) { \

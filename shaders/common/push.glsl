@@ -1,17 +1,19 @@
 // The push constants that each include needs. A shader's block lists those of the includes that it
 // takes, and then its own. An operand's <name>_pitch leads from one sample's values to the next's.
 
+// common/view.glsl
+#define VIEW_PUSH uint view_0, view_1, view_2, view_3;
 // common/input.glsl
-#define INPUT_PUSH uint x_at, pre_bias_at, pre_bias_pitch, residual_at, period;
+#define INPUT_PUSH VIEW_PUSH uint x_at, pre_bias_at, pre_bias_pitch, residual_at;
 // common/affine.glsl
 #define AFFINE_PUSH uint y_at, weight_at, weight_pitch, bias_at, bias_pitch; float eps, activation_a, activation_b;
 // softmax/scores.glsl
-#define SCORE_PUSH uint x_at; float scale; BROADCAST_PUSH(mask)
+#define SCORE_PUSH VIEW_PUSH uint x_at; float scale; BROADCAST_PUSH(mask)
 
 // rows/traversal.glsl
 #define ROW_PUSH uint first, end, row_length, segments, segment_packs;
 // rows/channels.glsl
-#define CHANNEL_PUSH uint groups, group_channels, plane, plane_multiplier, plane_shift, sample_rows, samples;
+#define CHANNEL_PUSH uint groups, group_channels, plane, plane_multiplier, sample_rows, samples;
 // columns/traversal.glsl
 #define COLUMN_PUSH uint first, end, height, width, plane, sample_rows, samples, \
-                         tiles, tile_width, slabs, slab_rows, sweep_rows, cell_width;
+                         tile_width, slab_rows, sweep_rows, cell_width;

@@ -28,8 +28,8 @@ layout(constant_id = 0) const uint WORKGROUP = 1;
 // For a driver on which umulExtended is slow.
 layout(constant_id = 31) const bool NARROW_MULTIPLY = false;
 
-// n / divisor for n < 2^31, from the host's multiplier and shift.
-uint divide(uint n, uint multiplier, uint shift) {
+// The upper word of n * multiplier.
+uint high_product(uint n, uint multiplier) {
     uint high, low;
     if (NARROW_MULTIPLY) {
         uvec2 a = uvec2(n & 0xffffu, n >> 16), b = uvec2(multiplier & 0xffffu, multiplier >> 16);
@@ -38,8 +38,14 @@ uint divide(uint n, uint multiplier, uint shift) {
     } else {
         umulExtended(n, multiplier, high, low);
     }
-    return (high + n) >> shift;
+    return high;
 }
+
+// n / divisor for n < 2^31, from the host's multiplier and shift.
+uint divide(uint n, uint multiplier, uint shift) { return (high_product(n, multiplier) + n) >> shift; }
+
+// That shift, for a shader that has no room to push it.
+uint shift_for(uint divisor) { return findMSB(divisor - 1) + 1; }
 
 #include "common/pack.glsl"
 #include "common/view.glsl"

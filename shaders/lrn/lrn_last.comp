@@ -5,6 +5,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
+    VIEW_PUSH
     uint first, end, x_at, y_at;
     uint elements, channels, channels_multiplier, channels_shift;
     float k, alpha, beta, activation_a, activation_b;

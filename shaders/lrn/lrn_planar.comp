@@ -7,6 +7,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
+    VIEW_PUSH
     uint first, end, x_at, y_at;
     uint elements, plane, pitch, line_packs, line_multiplier, line_shift;
     uint volume, volume_multiplier, volume_shift;  // elements in all the channels of one sample

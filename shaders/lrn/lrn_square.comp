@@ -6,6 +6,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
+    VIEW_PUSH
     uint first, end, x_at, y_at;
     uint elements, height, width, step, across, bands;
     float k, alpha, beta, activation_a, activation_b;

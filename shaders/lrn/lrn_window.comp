@@ -5,6 +5,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
+    VIEW_PUSH
     uint first, end, x_at, y_at;
     uint elements, before, after;
     uint outer_length, outer_stride, inner_length, inner_stride;

@@ -5,7 +5,7 @@
 // `origin` is the same for all members; one near the data keeps the mean's estimate close.
 // If the caller has `counted` the elements, the first round is half the work.
 Partial team_merge(Partial mine, float origin, bool counted, float count) {
-#ifdef SERIAL
+#if defined(SERIAL) || defined(ABREAST)
     return mine;
 #else
     vec2 first = vec2(CENTRED ? mine.count * offset_from(mine, origin) : 0, counted ? 0 : mine.count);

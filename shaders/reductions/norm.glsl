@@ -10,8 +10,8 @@
 #if defined(ROWS) && defined(REDUCE_STAGE)
 #define GROUP_PUSH uint partial_count, group_rows;
 #elif defined(ROWS) && defined(EXCHANGE_STAGE)
-#define GROUP_PUSH uint segments_multiplier, segments_shift;
-#define row_of(unit) divide(unit, p.segments_multiplier, p.segments_shift)
+#define GROUP_PUSH uint segments_multiplier;
+#define row_of(unit) divide(unit, p.segments_multiplier, shift_for(p.segments))
 #else
 #define GROUP_PUSH uint group_rows;
 #endif
@@ -42,8 +42,10 @@ Partial partial_at(uint index) { return load_partials(index); }
 #include "norm/publish.glsl"
 #elif defined(ROWS)
 #include "norm/row_epilogue.glsl"
-#else
+#elif defined(COLUMNS)
 #include "norm/column_epilogue.glsl"
+#else
+#include "norm/abreast.glsl"
 #endif
 
 #ifdef ONE_PASS_STAGE

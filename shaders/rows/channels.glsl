@@ -17,7 +17,7 @@ Segment with_operands(Segment s) {
     return s;
 }
 
-uint plane_of(uint position) { return divide(position, p.plane_multiplier, p.plane_shift); }
+uint plane_of(uint position) { return divide(position, p.plane_multiplier, shift_for(p.plane)); }
 
 // A shader whose rows run through the channels again and again defines this first.
 #ifndef wrapped

@@ -13,7 +13,7 @@ layout(constant_id = 33) const bool MERGE = false;  // whether the group has sev
 #include "reductions/chosen.glsl"
 #include "rows/streaming.glsl"
 
-vec2 scaling_for(Segment s) {
+vec2 scaling_for(inout Segment s) {
     Partial whole = MEASURE ? measure(whole_row(s))
                   : MERGE ? merge_partials(group_of(s) * p.partial_count, p.partial_count)
                   : load_stats(group_of(s));

@@ -23,12 +23,27 @@ float elements_of(uint number) {
     return s.packs * PACK_SIZE + s.edges;
 }
 
-vec2 scaling_for(Segment s) {
+vec2 scaling_for(inout Segment s) {
     Partial mine = exchanged(UNIT, s.row * p.segments, s.live ? p.segments : 0);
+#ifdef COHERENT
+    if (has_failed) s.live = false, s.packs = 0, s.edges = 0;
+#endif
     return scaling_of(merge_received(mine, leading[0], p.row_length));
 }
 
-void main() {
-    written = with_operands(segment_at(UNIT - p.lag));
+void write_unit(uint unit) {
+    written = with_operands(segment_at(unit));
     apply(written);
+}
+
+void main() {
+    uint unit = UNIT - p.lag;
+#ifdef COHERENT
+    do {
+        write_unit(unit);
+        unit = next_turn(UNIT, unit);
+    } while (unit != NONE);
+#else
+    write_unit(unit);
+#endif
 }

@@ -5,7 +5,7 @@
 #include "common/start.glsl"
 
 layout(push_constant) uniform Push {
-    ROW_PUSH CHANNEL_PUSH AFFINE_PUSH
+    ROW_PUSH CHANNEL_PUSH AFFINE_PUSH VIEW_PUSH
     uint x_at, mean_at, mean_pitch, var_at, var_pitch, channels_multiplier, channels_shift;
 } p;
 

@@ -1,7 +1,7 @@
 // Writes a segment of any length, a few packs at a time. Gives: `apply`.
 // Needs: the reduction's input and epilogue, `scaling_for`, and MEASURE, which says whether that reads the row.
 
-vec2 scaling_for(Segment s);
+vec2 scaling_for(inout Segment s);  // It may empty the segment, which is then not written.
 
 // Loads the epilogue's operands with x, so that nothing waits for them later. It takes registers.
 layout(constant_id = 25) const bool EARLY_AFFINE = false;
@@ -47,7 +47,7 @@ void store_round(Segment s, uint first, uint step, vec2 by) {
 }
 
 // The segment is one round of packs, whose loads are under way while the partials merge.
-vec2 apply_once(Segment s) {
+vec2 apply_once(inout Segment s) {
     if (!LATE_LOAD && may_hold(s)) load_round(s, MEMBER, TEAM);
     vec2 by = scaling_for(s);
     if (LATE_LOAD && may_hold(s)) load_round(s, MEMBER, TEAM);
@@ -73,7 +73,7 @@ vec2 measure_and_apply(Segment s) {
     return by;
 }
 
-vec2 apply_packs(Segment s) { return MEASURE ? measure_and_apply(s) : apply_once(s); }
+vec2 apply_packs(inout Segment s) { return MEASURE ? measure_and_apply(s) : apply_once(s); }
 #endif
 
 void apply(Segment s) {

@@ -73,7 +73,10 @@ uint pack_index(Segment s, uint pack) { return s.body + (FULL_SEGMENTS ? pack : 
 
 // The same for a pass that writes, where `first` is the first of the packs that a member loads together.
 // In place it repeats that one, and so loads nothing unless that exists.
-uint held_index(Segment s, uint first, uint pack) { return pack_index(s, IN_PLACE && pack >= s.packs ? first : pack); }
+uint held_index(Segment s, uint first, uint pack) {
+    return pack_index(s, IN_PLACE && !FULL_SEGMENTS && pack >= s.packs ? first : pack);
+}
+
 bool may_hold(Segment s) { return IN_PLACE ? MEMBER < s.packs : s.packs > 0; }
 
 bool has_pack(Segment s, uint pack) { return FULL_SEGMENTS ? s.live : pack < s.packs; }

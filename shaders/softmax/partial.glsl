@@ -1,7 +1,8 @@
-// Softmax's statistics of part of a row, and how they merge. A partial is the largest score, and the
+// Softmax's statistics of part of a group, and how they merge. A partial is the largest score, and the
 // sum of exp(score - top) as (rest, ties). The logarithm counts the scores that equal the top apart,
 // since 1 + rest would lose a small rest.
-// Needs: softmax/joining.glsl and common/team.glsl. Gives: `Partial`, NOTHING, `merged`, `scaling_of`, PARTIALS_INPUT.
+// Needs: softmax/joining.glsl and common/team.glsl; `partial_at` if `merge_partials` is called.
+// Gives: `Partial`, NOTHING, `merged`, `merge_partials`, `scaling_of` and PARTIALS_INPUT.
 
 layout(constant_id = 4) const uint NORM = SOFTMAX;
 layout(constant_id = 10) const uint Y_TYPE = FLOAT32;
@@ -47,7 +48,7 @@ vec3 merged(vec3 a, vec3 b) {
 }
 
 vec3 team_merge(vec3 mine) {
-#ifdef SERIAL
+#if defined(SERIAL) || defined(ABREAST)
     return mine;
 #else
     float top = team_sum(mine.x, 0);
@@ -78,14 +79,16 @@ vec2 scaling_of(vec3 row) { return vec2(row.x, finisher(row.yz)); }
 
 Pack finished(Pack value, Pack by) { return NORM == LOG_SOFTMAX ? centred(value, by) : times(value, by); }
 
-// Declares `load_<name>(index)` and `merge_partials(first, count)`.
+Partial partial_at(uint index);
+
+// Merges the `count` partials from index `first`.
+Partial merge_partials(uint first, uint count) {
+    Partial mine = NOTHING;
+    for (uint i = MEMBER; i < count; i += TEAM) mine.x = max(mine.x, partial_at(first + i).x);
+    for (uint i = MEMBER; i < count; i += TEAM) mine.yz += sum_under(partial_at(first + i), mine.x);
+    return team_merge(mine);
+}
+
 #define PARTIALS_INPUT(name, slot) \
     layout(binding = slot) restrict readonly buffer name##4 { vec4 name##_quads[]; }; \
-    Partial load_##name(uint index) { return name##_quads[index + p.name##_at].xyz; } \
-    Partial merge_partials(uint first, uint count) { \
-        Partial mine = NOTHING; \
-        first += p.name##_at; \
-        for (uint i = MEMBER; i < count; i += TEAM) mine.x = max(mine.x, name##_quads[first + i].x); \
-        for (uint i = MEMBER; i < count; i += TEAM) mine.yz += sum_under(name##_quads[first + i].xyz, mine.x); \
-        return team_merge(mine); \
-    }
+    Partial load_##name(uint index) { return name##_quads[index + p.name##_at].xyz; }

@@ -17,6 +17,7 @@ CALLS = {
         {"num_groups": 3, "channel_axis": -1, **affine(12)},
     ),
     "row_exchange.of_softmax": ("softmax", (7, 429), {}),
+    "column_exchange.of_softmax": ("softmax", (3, 171, 12), {"axis": 1}),
 }
 
 
@@ -41,6 +42,22 @@ def test_the_bits_do_not_depend_on_whether_waits_fail(driver, shader):
             (dispatch,) = dispatches(driver)
         assert dispatch.shader.name.startswith(shader)
         assert dispatch.constants.get("WITHHELD", False) == (plan == "exchange_failing")
+    assert_accurate(results[0], name, x, **arguments)
+    for result in results:
+        assert_same_bits(result, results[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shader", ["row_exchange", "row_exchange.of_softmax"])
+def test_nor_do_they_in_place(driver, shader):
+    name, shape, arguments = CALLS[shader]
+    x, results = normal(shape, mean=30), []
+    for plan in PLANS:
+        arrays = [vknorm.asarray(x, device=driver) for _ in range(5)]
+        with forcing(driver, plan):
+            results += [getattr(vknorm, name)(a, **arguments, out=a).numpy() for a in arrays]
+            (dispatch,) = dispatches(driver)
+        assert "coherent" in dispatch.shader.name
     assert_accurate(results[0], name, x, **arguments)
     for result in results:
         assert_same_bits(result, results[0])
@@ -74,6 +91,16 @@ def test_the_planners_own_exchange(driver, channel_axis):
         (dispatch,) = dispatches(driver)
     assert "exchange" in dispatch.shader.name
     assert_same_bits(first, second)
+
+
+def test_the_planners_own_exchange_in_place(driver):
+    x, arguments = normal((1, 32, 256, 256), mean=30), {"num_groups": 16, **affine(32)}
+    array = vknorm.asarray(x, device=driver)
+    with on("gpu", driver, prefers_exchange=True, cores=132):
+        vknorm.group_norm(array, **arguments, out=array)
+        (dispatch,) = dispatches(driver)
+    assert "coherent" in dispatch.shader.name
+    assert_accurate(array.numpy(), "group_norm", x, **arguments)
 
 
 @pytest.mark.slow

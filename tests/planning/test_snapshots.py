@@ -66,4 +66,4 @@ def test_showing_the_plans_that_the_architecture_page_explains():
     columns = show("minimum group_norm 2,320,64,64 --groups 32 --layout NHWC --dtype float16")
     passes = [line.split(",")[0] for line in columns.splitlines() if ", grid " in line]
     assert passes == ["column_reduce.shared.lean", "copy", "copy", "column_apply.shared.lean"]
-    assert {"tile_width=160", "TEAM=8", "slab_rows=192", "slab_rows=48"} <= set(columns.split())
+    assert {"tile_width=80", "TEAM=16", "slab_rows=384", "slab_rows=96"} <= set(columns.split())

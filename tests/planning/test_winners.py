@@ -44,9 +44,8 @@ def test_the_nearest_class_decides_even_if_nothing_won_in_it():
 def test_a_winner_that_is_not_legal_gives_way_to_the_next():
     table, x = {ROWS: [Traits("exchange", {}), REREAD]}, dense("float32", (256, 2048))
     assert layer_norm_passes(tuned(table), x.shape) == ["row_exchange"]
-    assert layer_norm_passes(tuned(table, may_wait=False), x.shape) == ["row_apply"]
-    in_place = {"x": x, "out": x._replace(slot=0), "normalized_shape": 2048}
-    (dispatch,) = prepared("layer_norm", tuned(table), **in_place).plan.dispatches
+    exporting = tuned(table, may_wait=False)
+    (dispatch,) = prepared("layer_norm", exporting, x=x, normalized_shape=2048).plan.dispatches
     assert (dispatch.shader.name, dispatch.constants["TEAM"]) == ("row_apply.subgroup.full", 32)
 
 

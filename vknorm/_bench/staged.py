@@ -43,6 +43,8 @@ class Staged:
         given = dict(zip(self._names, [workload.within("x", x), *others], strict=True))
         if workload.op in ARITHMETIC:
             return ARITHMETIC[workload.op](**given)
+        if workload.layout == "in place":
+            out = x
         arguments = {**given, **self._arguments, "out": workload.within("out", out)}
         if workload.channel_block:
             arguments["channel_axis"] = 1, -1

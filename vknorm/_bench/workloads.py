@@ -20,6 +20,7 @@ FUNCTIONS = {
     "instance_norm": "instance_norm",
     "layer_norm": "layer_norm",
     "rms_norm": "rms_norm",
+    "normalize": "normalize",
     "batch_norm": "batch_norm",
     "lrn": "local_response_norm",
     "lrn_within": "local_response_norm",
@@ -35,6 +36,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lambda x, other: x + other,
     "multiply": lambda x: x * 1.5,
 }
+_WITHOUT_WEIGHTS = "softmax", "log_softmax", "normalize", *ARITHMETIC
 # The arguments that are as large as x, and count among the bytes of the copy.
 TENSORS = ("x", "gate", "other")
 LRN_SIZE = 5
@@ -61,7 +63,11 @@ VIEWS: dict[str, tuple[str, Callable[..., tuple[int, ...]], Any]] = {
 
 @dataclass(frozen=True)
 class Workload:
-    """`shape` is channels-first, whatever the layout in memory."""
+    """`shape` is channels-first, whatever the layout in memory.
+
+    The layout "columns" is for an operation over the last of three axes, which is the second in
+    memory. With "in place", the output is x.
+    """
 
     name: str
     op: str
@@ -82,7 +88,7 @@ class Workload:
 
     @property
     def trailing(self) -> bool:
-        return self.function in ("layer_norm", "rms_norm", "softmax", "log_softmax", *ARITHMETIC)
+        return self.function in ("layer_norm", "rms_norm", *_WITHOUT_WEIGHTS)
 
     @property
     def unit(self) -> float:
@@ -144,14 +150,17 @@ class Workload:
     def views(self) -> Arguments:
         """The call's keyword arguments, with a View in place of each array."""
         shape, rank = self.shape, len(self.shape)
-        x = dense(self.dtype, shape, (0, *range(2, rank), 1) if self.layout == "NHWC" else None)
+        is_turned = self.layout in ("NHWC", "columns")
+        x = dense(self.dtype, shape, (0, *range(2, rank), 1) if is_turned else None)
         arguments: Arguments = {"x": x}
         if self.op in ("add", "gated_rms_norm"):
             arguments["other" if self.op == "add" else "gate"] = x
         if self.op == "masked_softmax":
             mask = dense("bool", (shape[0], *[1] * (rank - 2), shape[-1]))
             arguments |= {"mask": mask, "scale": 0.125}
-        if self.function in ("softmax", "log_softmax", *ARITHMETIC):
+        if self.op == "normalize":
+            arguments["axis"] = -1
+        if self.function in _WITHOUT_WEIGHTS:
             if self.activation:
                 raise ValueError(f"{self.op} takes no activation")
             return arguments

@@ -10,7 +10,7 @@ from typing import Protocol
 from vknorm._core.errors import OutOfMemoryError, ShaderError, size_text
 from vknorm._core.symbols import concrete, is_symbolic, unnoted
 from vknorm._core.view import Shape, View, dense
-from vknorm._planning.gapped import Gapped, grain_of
+from vknorm._planning.gapped import Gapped, grain_of, view_constants, view_push
 from vknorm._planning.integers import Span, ceil_div, round_up
 from vknorm._planning.plan import ALIGNMENT, MOST_ZEROS, ZEROS, Dispatch, Plan, Range
 from vknorm._planning.target import Target
@@ -77,6 +77,11 @@ def is_aligned(view: View) -> bool:
 
 def present(**views: View | None) -> dict[str, View]:
     return {name: view for name, view in views.items() if view is not None}
+
+
+def declared(shader: Shader, push: Mapping[str, int]) -> dict[str, int]:
+    """Those of the push constants that `shader` takes."""
+    return {name: push[name] for name, _, _ in shader.interface.push.members if name in push}
 
 
 @functools.lru_cache(256)
@@ -169,7 +174,8 @@ class Builder:
         if y is None or y.itemsize != 2 or name not in self.shaders.names:
             return pass_.shader
         constants = pass_.constants
-        stores_singly = constants.get("RAGGED") or constants.get("y_GRAIN") == 1 or grain_of(y) == 1
+        widths = grain_of(y), constants.get("y_GRAIN"), constants.get("PACK_SIZE")
+        stores_singly = constants.get("RAGGED") or 1 in widths
         is_allowed = "storageBuffer16BitAccess" in (self.target.features or ())
         return self.shaders[name] if stores_singly and is_allowed else pass_.shader
 
@@ -207,7 +213,7 @@ class Builder:
         for name, view in pass_.operands.items():
             low, high = spans[name] if spans else view.extent
             if spans and isinstance(view, Gapped):
-                low, high = view.place(low), view.place(high - 1) + 1
+                low, high = view.places((low, high))
             low, high = ((view.offset + index) * view.itemsize for index in (low, high))
             start = low - low % ALIGNMENT
             size = round_up(high, QUAD) - start
@@ -217,6 +223,7 @@ class Builder:
     def _dispatch(self, pass_: Pass, first: int, end: int) -> None:
         interface = pass_.shader.interface
         push = {**_unused_push(pass_), **pass_.push, "first": first, "end": end}
+        push |= declared(pass_.shader, view_push(pass_.operands))
         ranges: dict[int, Range] = {}
         for binding, served in self._bound(pass_, first, end).items():
             ranges[binding] = self._joined(list(served.values()))
@@ -242,18 +249,21 @@ class Builder:
 
     def _constants(self, pass_: Pass) -> dict[str, float | str]:
         """The pass's own, with those that follow from its operands and from the driver."""
-        constants = {**pass_.constants, "WORKGROUP": pass_.workgroup}
-        declared = {constant.name for constant in pass_.shader.interface.constants}
+        of_views = view_constants(pass_.operands, int(pass_.constants.get("PACK_SIZE", 1)))
+        constants = {**pass_.constants, **of_views, "WORKGROUP": pass_.workgroup}
+        for name in of_views.keys() & pass_.constants.keys():  # The pass needs a finer grain.
+            constants[name] = min(of_views[name], int(pass_.constants[name]))
+        known = {constant.name for constant in pass_.shader.interface.constants}
         for name, view in pass_.operands.items():
-            if view.itemsize < QUAD and f"{name.upper()}_TYPE" in declared:
+            if view.itemsize < QUAD and f"{name.upper()}_TYPE" in known:
                 constants[f"{name.upper()}_TYPE"] = view.dtype.upper()
-            if isinstance(view, Gapped):
-                constants |= view.constants(name, int(constants.get(f"{name}_GRAIN", 8)))
 
-        if "IN_PLACE" in declared and _is_in_place(pass_):
+        if "IN_PLACE" in known and _is_in_place(pass_):
             constants["IN_PLACE"] = True
 
-        divides = any(name.lower().endswith("_multiplier") for name in (*pass_.push, *constants))
+        divides = any(
+            name.endswith(("_multiplier", "_PERIOD")) for name in (*pass_.push, *of_views)
+        )
         if divides and self.target.slow_wide_multiply:
             constants["NARROW_MULTIPLY"] = True
         writes_halves = "FLOAT16" in (constants.get("Y_TYPE"), constants.get("SUM_TYPE"))

@@ -39,7 +39,15 @@ def traits(lag: int, numbers: dict[str, float]) -> Traits:
 
 
 def exchanging(
-    target: Target, plain: Pass, *, teams: int, partials: int, units: int, lag: int, unit_bytes: int
+    target: Target,
+    plain: Pass,
+    *,
+    teams: int,
+    partials: int,
+    units: int,
+    lag: int,
+    unit_bytes: int,
+    in_place: bool = False,
 ) -> Pass:
     """Give a pass its lag and its zeros.
 
@@ -48,10 +56,11 @@ def exchanging(
     behind = 0
     if lag:
         behind = min(partials + ceil_div(lag, unit_bytes), units, target.max_workgroups // 2)
-    zeros = View("float32", (units * teams * WORDS,), (1,), 0, ZEROS)
+    words = WORDS + 1 if in_place else WORDS  # In place, a state follows each partial.
+    zeros = View("float32", (units * teams * words,), (1,), 0, ZEROS)
 
     def spans(first: int, end: int) -> dict[str, Span]:
-        return {**plain.spans(first, end), "zeros": (0, (end - first) * teams * WORDS)}
+        return {**plain.spans(first, end), "zeros": (0, (end - first) * teams * words)}
 
     flags = {"PATIENCE": 8, "WITHHELD": True} if target.overrides.failing_waits else {}
     flags["ONE_EACH"] = partials <= plain.workgroup // teams

@@ -1,12 +1,14 @@
 """A view that a pass reads or writes where it lies, gaps and all: shaders/common/view.glsl."""
 
 import itertools
+from collections.abc import Iterable, Mapping
 
 from vknorm._core.view import Shape, View, coalesce
-from vknorm._planning.integers import gcd, reciprocal
+from vknorm._planning.integers import Span, gcd
 
 # A cropped image has two levels of gaps: one after each row, and one after each plane.
-_LEVELS = 2
+_LEVELS = "INNER", "OUTER"
+_PUSHED_NUMBERS = 4
 
 
 class Gapped(View):
@@ -22,7 +24,12 @@ class Gapped(View):
         shape, strides = zip(*runs, strict=True)
         made = cls(view.dtype, shape, strides, view.offset, view.slot)
         gaps = [gap for _, gap in made.levels()]
-        return made if len(gaps) <= _LEVELS and min(gaps, default=1) > 0 else None
+        return made if len(gaps) <= len(_LEVELS) and min(gaps, default=1) > 0 else None
+
+    @classmethod
+    def repeating(cls, view: View, period: int) -> "Gapped":
+        """A view whose first `period` elements are dense, and then come again and again."""
+        return cls(view.dtype, (view.size // period, period), (0, 1), view.offset, view.slot)
 
     def levels(self) -> list[tuple[int, int]]:
         """(period, gap), from the innermost."""
@@ -38,16 +45,11 @@ class Gapped(View):
         """Where the dense tensor's element of that index lies."""
         return index + sum(index // period * gap for period, gap in self.levels())
 
-    def constants(self, name: str, most_grain: int) -> dict[str, int]:
-        levels = self.levels()
-        found = {f"{name}_GRAIN": min(most_grain, grain_of(self))}
-        for level, (period, gap) in zip(("INNER", "OUTER"), levels, strict=False):
-            found.setdefault(f"{name}_PERIOD", period)
-            multiplier, shift = reciprocal(period)
-            found[f"{name}_{level}_GAP"] = gap
-            found[f"{name}_{level}_MULTIPLIER"] = multiplier
-            found[f"{name}_{level}_SHIFT"] = shift
-        return found
+    def places(self, indices: Span) -> Span:
+        """A span that holds the places of those elements."""
+        if 0 in self.strides:  # It repeats.
+            return self.extent
+        return self.place(indices[0]), self.place(indices[1] - 1) + 1
 
 
 def grain_of(view: View) -> int:
@@ -55,3 +57,42 @@ def grain_of(view: View) -> int:
     if not isinstance(view, Gapped):
         return 8
     return gcd(8, view.offset, *itertools.chain(*view.levels()))
+
+
+def can_push(views: Iterable[View]) -> bool:
+    """Whether one pass has room for the periods and gaps of all these."""
+    return len(_numbers(views)) <= _PUSHED_NUMBERS
+
+
+def view_push(operands: Mapping[str, View]) -> dict[str, int]:
+    """The push constants that hold the periods and gaps of a pass's operands."""
+    numbers = [number for _, number in _numbers(operands.values())]
+    numbers += [0] * (_PUSHED_NUMBERS - len(numbers))
+    return {f"view_{position}": number for position, number in enumerate(numbers)}
+
+
+def view_constants(operands: Mapping[str, View], pack_size: int) -> dict[str, int]:
+    """How the shader reaches each view. No length or stride is among these constants."""
+    numbers = _numbers(operands.values())
+    constants = {}
+    for name, view in operands.items():
+        if not isinstance(view, Gapped):
+            continue
+        if grain_of(view) < pack_size:
+            constants[f"{name}_GRAIN"] = grain_of(view)
+        levels = view.levels()
+        for level, (period, gap) in zip(_LEVELS, levels, strict=False):
+            constants[f"{name}_{level}_PERIOD"] = numbers.index(("period", period))
+            constants[f"{name}_{level}_GAP"] = numbers.index(("gap", gap))
+        if levels and (inner_period := levels[0][0]) % pack_size:
+            constants[f"{name}_PACK_GAPS"] = 1 if inner_period > pack_size else 2
+    return constants
+
+
+def _numbers(views: Iterable[View]) -> list[tuple[str, int]]:
+    """Each period and each gap, once. Views of one shape mostly have the same periods."""
+    numbers: list[tuple[str, int]] = []
+    for view in views:
+        for period, gap in view.levels() if isinstance(view, Gapped) else ():
+            numbers += [n for n in (("period", period), ("gap", gap)) if n not in numbers]
+    return numbers

@@ -244,7 +244,7 @@ def _planar_pack_size(dense: _Dense, plane: int) -> int:
 def _planar_lines(dense: _Dense, pack_size: int, skew: int) -> int:
     rules = dense.builder.target.rules.lrn
     if pack_size < 8:
-        return rules.lines_of_planes.of(dense.x.itemsize)
+        return rules.lines_of_planes
 
     def held(lines: int) -> int:
         return (lines + dense.before + dense.after) * (pack_size + (lines - 1) * abs(skew))

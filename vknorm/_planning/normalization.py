@@ -99,22 +99,23 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
     axes = Axes(builder, problem.x, problem.roles, values, problem.joined)
     staging = Staging(builder, axes.order, gaps=True)
 
-    period = None
-    if problem.residual is not None and not staging.is_direct(problem.residual):
-        period = _period(builder, problem.residual, axes.order)
     outputs = present(y=problem.y, sum=problem.sum)
     if builder.target.lean and (problem.residual is not None or problem.sum is not None):
         # No bindings are left for the fusion. The sum stays float32: rounding it would show.
         terms = present(
             x=problem.x, residual=problem.residual, pre_bias=values.pop("pre_bias", None)
         )
-        inputs, period = {"x": staging.gather("float32", *terms.values())}, None
+        inputs = {"x": staging.gather("float32", *terms.values())}
         if "sum" in outputs:
             staging.scatter_later(outputs.pop("sum"), inputs["x"])
     else:
         inputs = {"x": staging.readable(problem.x)}
         if problem.residual is not None:
-            inputs["residual"] = problem.residual if period else staging.readable(problem.residual)
+            period = _period(builder, problem.residual, axes.order)
+            if period and not staging.is_direct(problem.residual):
+                inputs["residual"] = staging.repeating(problem.residual, period)
+            else:
+                inputs["residual"] = staging.readable(problem.residual)
 
     values = {name: axes.per_channel(view) for name, view in values.items()}
     gate = present(gate=problem.gate and staging.readable(problem.gate))
@@ -127,7 +128,6 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
         norm=problem.norm,
         activation=problem.activation,
         gate_activation=problem.gate_activation,
-        period=period,
         tiny_eps=problem.tiny_eps,
     )
     plan_work(builder, work)

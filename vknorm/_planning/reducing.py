@@ -1,12 +1,14 @@
-"""Plans a norm's or a softmax's reduction, by rows or by columns."""
+"""Plans a norm's or a softmax's reduction."""
 
-from vknorm._planning import columns, rows
+from vknorm._planning import abreast, columns, rows
 from vknorm._planning.builder import Builder
 from vknorm._planning.work import Work
 
 
 def plan_work(builder: Builder, work: Work) -> None:
-    """Go by columns if a group is spread over memory and they have a schedule, else by rows."""
+    """Small groups go abreast. Others go by columns if they are spread over memory, or by rows."""
+    if abreast.launch(builder, work):
+        return
     grouping = work.grouping
     is_spread = grouping.height > 1 or grouping.joined > 1
     if is_spread and grouping.channel_block == 1:

@@ -1,6 +1,5 @@
 """What a pass computes over each group, apart from how it goes through memory."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vknorm._planning.builder import Builder
@@ -18,6 +17,8 @@ class Reduction:
     has_channels: bool = False
     # Whether its partials are plain sums, which lose accuracy with each term that is added in turn.
     sums_drift: bool = True
+    # The most rows of a column that one invocation takes, to bound rounding and a loop's length.
+    most_sweeps: int = 1024
     # Whether its arithmetic takes so many registers that an exchange can hold nothing else.
     short_of_registers: bool = False
     # Whether a team's sums take much of the time that a 16-bit row leaves.
@@ -27,7 +28,9 @@ class Reduction:
     # Whether it measures only as exactly as y's dtype needs, and so always takes Y_TYPE.
     measures_for_y: bool = False
 
-    def shader(self, builder: Builder, stage: str, team: int, *, serial: bool = False) -> Shader:
+    def shader(
+        self, builder: Builder, stage: str, team: int | None, *, serial: bool = False
+    ) -> Shader:
         """Find its variant of a stage. `serial` asks for the one without barriers on any target."""
         name = stage if self == NORM else f"{stage}.of_{self.name}"
         bindings = self.has_channels and stage != "merge"
@@ -36,11 +39,8 @@ class Reduction:
         return builder.variant(name, team, bindings=bindings)
 
 
-def declared(shader: Shader, push: Mapping[str, int]) -> dict[str, int]:
-    """Those of the push constants that `shader` takes. Each reduction declares what it needs."""
-    return {name: push[name] for name, _, _ in shader.interface.push.members if name in push}
-
-
 NORM = Reduction("norm", has_channels=True, sums_drift=False, has_costly_team_sums=True)
-SOFTMAX = Reduction("softmax", short_of_registers=True, merges_by_norm=True, measures_for_y=True)
+SOFTMAX = Reduction(
+    "softmax", most_sweeps=256, short_of_registers=True, merges_by_norm=True, measures_for_y=True
+)
 PLAIN = Reduction("plain")

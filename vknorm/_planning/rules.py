@@ -35,7 +35,7 @@ class OnePassRules:
     member_packs: int = 3
     # A ragged row takes a larger team, whose spare members load the head and the tail.
     ragged_member_packs: int = 2
-    smallest_team: int = 4
+    smallest_team: int = 2
     # How many teams should fit into a core, so that one can load while another computes. The
     # second is for when the rows outnumber the cores.
     teams_per_core: int = 1
@@ -53,14 +53,6 @@ class OnePassRules:
 
 
 @dataclass(frozen=True)
-class Streaming:
-    """How a team reads a row that it does not hold."""
-
-    teams_per_core: int = 1  # The team is the largest workgroup divided by this.
-    packs: int = 4  # Each member keeps this many loads in flight.
-
-
-@dataclass(frozen=True)
 class RereadRules:
     """For rows that one dispatch reads twice, in the hope that the second reading is cached."""
 
@@ -71,22 +63,8 @@ class RereadRules:
     # With plenty of rows, a row may be this many times as long as one that fits the registers.
     most_register_lengths: int = 2
     most_teams_per_row: int = 1
-    # A team with a core to itself needs many loads in flight, and a large team's sums take longer.
-    with_more_rows_than_cores: Streaming = Streaming()
-    with_one_team_per_row: Streaming = Streaming()
-    with_two_teams_per_row: Streaming = Streaming()
-    with_more_teams_per_row: Streaming = Streaming()
-
-
-@dataclass(frozen=True)
-class Segments:
-    """How an exchange cuts up a row, and how far its writing runs behind its measuring."""
-
-    longest_mib: float  # These sizes serve rows up to this length.
-    team: int
-    packs: int
-    lag_mib: int
-    early_affine: bool = True
+    # Each member keeps this many loads in flight.
+    packs: int = 4
 
 
 @dataclass(frozen=True)
@@ -97,39 +75,19 @@ class RowExchangeRules:
     # the rows. It also does beyond the second length, for float32 packs that cross channels.
     length_with_idle_cores: int = 32768
     length_with_mixed_packs: int = 16384
-    # A whole tensor no longer than this fits the device's registers, and needs no lag.
-    held: Segments = Segments(longest_mib=6, team=128, packs=4, lag_mib=0)
-    # Otherwise the first entry that is long enough applies. Every workgroup merges all of its row's
-    # partials, so longer rows take longer segments. The row and the lag must both stay in the
-    # cache, so they take a shorter lag. A segment within one channel has one weight and one bias,
-    # which leaves registers for more packs.
-    within_one_channel: ByDtype[tuple[Segments, ...]] = ByDtype(
-        half=(
-            Segments(longest_mib=0.5, team=128, packs=8, lag_mib=6),
-            Segments(longest_mib=2, team=128, packs=8, lag_mib=4),
-            Segments(longest_mib=4, team=256, packs=8, lag_mib=2),
-            Segments(longest_mib=12, team=256, packs=8, lag_mib=1),
-        ),
-        float32=(
-            Segments(longest_mib=0.75, team=128, packs=8, lag_mib=6),
-            Segments(longest_mib=4, team=256, packs=8, lag_mib=4),
-            Segments(longest_mib=8, team=256, packs=8, lag_mib=2),
-            Segments(longest_mib=16, team=512, packs=8, lag_mib=1),
-        ),
-    )
-    across_channels: ByDtype[tuple[Segments, ...]] = ByDtype(
-        half=(
-            Segments(longest_mib=1, team=128, packs=4, lag_mib=6, early_affine=False),
-            Segments(longest_mib=2.5, team=256, packs=4, lag_mib=2, early_affine=False),
-            Segments(longest_mib=8, team=256, packs=6, lag_mib=2, early_affine=False),
-        ),
-        float32=(
-            Segments(longest_mib=0.75, team=128, packs=4, lag_mib=6),
-            Segments(longest_mib=2, team=256, packs=4, lag_mib=4, early_affine=False),
-            Segments(longest_mib=4, team=256, packs=4, lag_mib=2),
-            Segments(longest_mib=9, team=256, packs=6, lag_mib=2, early_affine=False),
-        ),
-    )
+    # A whole tensor of up to these bytes fits the device's registers, and needs no lag.
+    most_held_bytes: int = 6 * MIB
+    # A member's packs. A segment within one channel has one weight and one bias, which leaves
+    # registers for more.
+    packs: int = 4
+    packs_within_one_channel: int = 8
+    # Every workgroup merges all of its row's partials, so longer rows take larger teams.
+    largest_team: ByDtype[int] = ByDtype(half=256, float32=512)
+    most_partials: ByDtype[int] = ByDtype(half=512, float32=256)
+    # The row and the lag must both stay in the cache. So rows beyond this length take a lag that is
+    # shorter in proportion.
+    lag: int = 6 * MIB
+    length_with_full_lag: int = 700_000
 
 
 @dataclass(frozen=True)
@@ -137,12 +95,15 @@ class RowRules:
     # What a member loads at once unless there is a reason for more, as elements and as packs.
     usual_elements: int = 32
     usual_packs: int = 8
+    # Rows of a few elements pass through shared memory, which large workgroups fill too soon. A
+    # workgroup is the smallest that takes this many packs of them.
+    packs_of_short_rows: int = 160
     # A shorter row is not worth several teams.
     length_for_several_teams: int = 8192
     # In a split, a team loads this many times at most before it leaves a partial.
-    most_split_rounds: int = 2
-    # Even the smallest team merges this many partials itself, sooner than wait for a merging pass.
-    few_partials: int = 16
+    most_split_rounds: ByDtype[int] = ByDtype(half=2, float32=4)
+    # With more partials than this for each member, they get a merging pass of their own.
+    partials_per_member: int = 2
     one_pass: OnePassRules = OnePassRules()
     reread: RereadRules = RereadRules()
     exchange: RowExchangeRules = RowExchangeRules()
@@ -161,13 +122,9 @@ class TileRules:
     # From this width of a group, a software driver takes each of its rows as a run of memory.
     serial_group_width: int = 256
     # The bytes across a tile. A narrow tile leaves fewer partials, and a wide one loads better.
-    bytes_of_small_tensor: int = 160
-    bytes_of_large_tensor: int = 256
+    usual_bytes: int = 160
     fewest_bytes: int = 64
-    # Memory is fetched in sectors of this size, so a tile should not end inside one.
-    sector_bytes: int = 32
-    # Ending inside a sector, or being twice as wide or narrow as wanted, is as bad as this fraction
-    # of idle invocations.
+    # Being twice as wide or narrow as wanted is as bad as this fraction of idle invocations.
     penalty: float = 0.1
 
 
@@ -177,17 +134,13 @@ class SlabRules:
 
     # This many sweeps pay for starting a workgroup.
     fewest_sweeps: int = 4
-    # A slab is at most this high: when it is applied, when its workgroup must first merge the
-    # partials, and when it is measured.
-    apply_sweeps: int = 8
-    merge_and_apply_sweeps: int = 16
+    # A slab is at most this high when it is applied, and when it is measured.
+    apply_sweeps: int = 16
     measure_sweeps: int = 64
     # Up to this height, most of a strip is still in the cache when it is read again.
     reread_sweeps: int = 256
     # Below those heights, slabs are as high as gives each core this many of them.
-    applied_per_core: int = 3
-    measured_per_core_of_small_tensor: ByDtype[int] = ByDtype(half=2, float32=3)
-    measured_per_core_of_large_tensor: ByDtype[int] = ByDtype(half=8, float32=8)
+    per_core: int = 2
     # A software driver's slab has this many rows.
     serial_rows: int = 512
     # An invocation loads several sweeps at once: the most among these that leave the last round of
@@ -206,12 +159,10 @@ class ColumnExchangeRules:
     tile_width: int = 40
     # A tensor is held if no core needs registers for more slabs than this.
     held_slabs_per_core: int = 2
-    # Otherwise the writing lags. That takes enough strips to keep it up, each small enough to stay
+    # Otherwise the writing lags. That takes enough strips to keep it up, each low enough to stay
     # in the cache.
     fewest_strips: int = 8
-    most_strip_bytes: int = 6 * MIB
     greatest_height: ByDtype[int] = ByDtype(half=8192, float32=16384)
-    lagged_packs: tuple[int, ...] = (12, 16)
     lag: int = 4 * MIB
 
 
@@ -221,7 +172,7 @@ class LrnRules:
 
     lines_of_a_square: int = 4
     lines_of_channel_blocks: int = 4
-    lines_of_planes: ByDtype[int] = ByDtype(half=6, float32=4)
+    lines_of_planes: int = 6
     lines_of_planes_in_packs_of_8: int = 3
 
 
@@ -297,14 +248,7 @@ DISCRETE = Rules(
             most_teams_per_row=2,
             early_affine=True,
         ),
-        reread=RereadRules(
-            most_bytes_read_again=MIB,
-            most_teams_per_row=4,
-            with_more_rows_than_cores=Streaming(teams_per_core=2, packs=4),
-            with_one_team_per_row=Streaming(teams_per_core=1, packs=4),
-            with_two_teams_per_row=Streaming(teams_per_core=1, packs=6),
-            with_more_teams_per_row=Streaming(teams_per_core=2, packs=8),
-        ),
+        reread=RereadRules(most_bytes_read_again=MIB, most_teams_per_row=4),
     ),
     slabs=SlabRules(split_packs=(4, 8), reread_packs=(4, 8, 16)),
     plain=PlainRules(column_loads=16),

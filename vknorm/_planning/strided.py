@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vknorm._core.view import Shape, View, coalesce
 from vknorm._planning.builder import QUAD, Builder, is_aligned
 from vknorm._planning.chains import Chain, Draft, launch
-from vknorm._planning.gapped import Gapped
+from vknorm._planning.gapped import Gapped, can_push
 from vknorm._planning.plan import Range
 from vknorm._planning.turn import Turn
 
@@ -49,7 +49,7 @@ def _sum(y: View, *terms: View) -> Chain:
 class Staging:
     """Gives a pass dense, aligned tensors in one order of axes, by copying the views that are not.
 
-    With `gaps`, the passes take a `Gapped` view as well.
+    With `gaps`, the passes take `Gapped` views as well, as many as they have room for.
     """
 
     def __init__(self, builder: Builder, order: Shape, gaps: bool = False) -> None:
@@ -70,13 +70,22 @@ class Staging:
     def readable(self, view: View) -> View:
         return self._where_it_lies(view) or self.gather(view.dtype, view)
 
+    def repeating(self, view: View, period: int) -> View:
+        """The same for a view that is broadcast along outer axes, after `period` elements."""
+        found = self._admitted(Gapped.repeating(view, period), view)
+        return found or self.gather(view.dtype, view)
+
     def _where_it_lies(self, view: View) -> View | None:
         if self.is_direct(view):
             return view
-        found = Gapped.of(view, self._order) if self._gaps else None
-        if found:
-            self._originals[id(found)] = found, view
-        return found
+        return self._admitted(Gapped.of(view, self._order), view) if self._gaps else None
+
+    def _admitted(self, gapped: Gapped | None, original: View) -> View | None:
+        earlier = (each for each, _ in self._originals.values())
+        if gapped is None or not can_push([*earlier, gapped]):
+            return None
+        self._originals[id(gapped)] = gapped, original
+        return gapped
 
     def writable(
         self, view: View, in_step: Iterable[View] = (), apart: Iterable[View] = ()

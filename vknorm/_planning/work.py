@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vknorm._core.symbols import is_symbolic
 from vknorm._core.view import View
@@ -10,7 +10,7 @@ from vknorm._planning.broadcast import Broadcast
 from vknorm._planning.builder import Pass, is_aligned
 from vknorm._planning.gapped import grain_of
 from vknorm._planning.grouping import Grouping
-from vknorm._planning.integers import Span, gcd, wrapped
+from vknorm._planning.integers import Span, wrapped
 from vknorm._planning.reduction import NORM, Reduction
 from vknorm._planning.target import Target
 from vknorm._planning.winners import ProblemClass
@@ -31,7 +31,6 @@ class Work:
     norm: str | None = None  # this and the activation are names from shaders/codes.glsl
     activation: str | None = None
     gate_activation: tuple[str, float, float] | None = None
-    period: int | None = None  # of a residual that repeats
     tiny_eps: bool = False
     mask: Broadcast | None = None  # an operand of the input that is read by its own strides
     # This gets each pass of a split with its count of units, and adds what is a reduction's own.
@@ -54,8 +53,8 @@ class Work:
     def largest_pack(self) -> int:
         # Stores of single elements are slow when those of neighbouring invocations lie far apart.
         is_scattered = "y" in self.tensors and grain_of(self.tensors["y"]) == 1
-        largest = gcd(16 // self.itemsize, self.period or 0)
-        return gcd(largest, 4) if is_scattered else largest
+        largest = 16 // self.itemsize
+        return min(largest, 4) if is_scattered else largest
 
     @property
     def in_place(self) -> bool:
@@ -82,8 +81,7 @@ class Work:
         return ProblemClass(family, f"{kind}{8 * self.itemsize}", coordinates)
 
     def may_exchange(self, target: Target) -> bool:
-        """In place, a segment could be overwritten before another workgroup measures it."""
-        return target.may_wait and not (target.serial or self.results or self.in_place)
+        return target.may_wait and not (target.serial or self.results)
 
     def constants(self, operands: Mapping[str, View]) -> dict[str, float | str]:
         """The specialization constants of a pass with those operands, by rows or by columns."""
@@ -102,9 +100,18 @@ class Work:
             constants.update(zip(names, self.gate_activation, strict=True))
         if self.grouping.samples > 1 and self.values.keys() & operands.keys():
             constants["PER_SAMPLE"] = True
-        if self.period:
-            constants["REPEATED_RESIDUAL"] = True
         return constants
+
+    def masked(self, made: Pass) -> Pass:
+        """Give the mask, if there is one, to a pass that reads x."""
+        if self.mask is None:
+            return made
+        return replace(
+            made,
+            constants={**made.constants, **self.mask.constants(int(made.constants["PACK_SIZE"]))},
+            push={**made.push, **self.mask.push},
+            operands={**made.operands, **self.mask.operands},
+        )
 
     def sample_push(self, operands: Mapping[str, View], sample_rows: int) -> dict[str, int]:
         """The push constants that lead from a row to its sample's per-channel values."""
@@ -116,8 +123,6 @@ class Work:
         spans = dict.fromkeys(self.tensors, elements)
         if self.mask:
             spans |= self.mask.spans(elements)
-        if self.period:
-            spans["residual"] = 0, self.period
         sample_rows = self.grouping.sample_rows
         samples = entries[0] // sample_rows, (entries[1] - 1) // sample_rows + 1
         first, end = wrapped(samples, self.grouping.samples)

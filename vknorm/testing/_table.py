@@ -28,6 +28,7 @@ _GPU_PLANS = ("one_pass", "one_pass_shared", "reread", "split", "split_merge")
 _ROW_PLANS = ("software", "software_split", *_GPU_PLANS)
 _ROW_SETUPS = (*_ROW_PLANS, "software_split+narrow", *(f"{plan}+shared" for plan in _GPU_PLANS))
 _HARD = ("large_mean", "far", "constant", "tiny", "huge", "outliers", "nonfinite")
+_SOFTMAXES = "softmax", "log_softmax"
 _HARD_HALVES = ("large", "constant", "nonfinite")
 
 # Groups of 429 and of 1,748 elements, with planes that end inside a pack.
@@ -385,17 +386,6 @@ def _softmax() -> Iterator[Trial]:
     for setup in ("default", "gpu"):
         yield _case("softmax", Tensor((2, 256000), F32, "scores"), setup)
         yield _case("softmax", Tensor((1, 256000), F32, "peak"), setup)
-    for name, shape, dtype, setup in (
-        ("softmax", (3, 5, 28), F32, "software"),
-        ("softmax", (3, 21, 76), F32, "gpu"),
-        ("log_softmax", (2, 70, 7), F16, "gpu"),
-    ):
-        for values in ("scores", "low", "holes", "nonfinite"):
-            quick = name == "softmax" and values == "scores"
-            yield _case(name, Tensor(shape, dtype, values), setup, "axis1", quick, axis=1)
-    x, mask = Tensor((9, 6, 20), F32, "ramp"), Tensor((6, 1), "bool")
-    yield _case("softmax", x, "gpu+small", "axis1", axis=1, mask=mask)
-    yield _case("softmax", x, "software", "axes02", axis=(0, 2))
 
 
 def _gates() -> Iterator[Trial]:
@@ -531,6 +521,74 @@ def _exchanges() -> Iterator[Trial]:
         yield _case("softmax", Tensor((7, 429), F32, "rising"), setup)
 
 
+def _exchanges_in_place() -> Iterator[Trial]:
+    """Where a wait fails, a segment is handed over to another workgroup, or taken back."""
+    in_place: dict[str, Any] = {"out": Same("x")}
+    for plan in ("exchange", "exchange_held", "exchange_failing"):
+        yield _nchw(Tensor(_ROWS, F32, "ramp"), plan, "in_place", quick=True, **in_place)
+        yield _nchw(Tensor((3, 6, 811), F32, "ramp"), plan, "in_place", **in_place)
+        yield _nchw(Tensor((7, 6, 85), F32, "ramp"), f"{plan}+few", "in_place", **in_place)
+    yield _nchw(Tensor((3, 6, 256), F16, "ramp"), "exchange", "in_place", **in_place)
+    for setup in ("exchange", "exchange+shared", "exchange+lean", "exchange_failing+minimum"):
+        yield _nchw(Tensor(_ROWS, F16, "ramp"), setup, "in_place", quick=True, **in_place)
+    stream: dict[str, Any] = {"residual": Tensor(_ROWS), "sum_out": Same("residual")}
+    yield _nchw(Tensor(_ROWS, BF16, "ramp"), "exchange_failing", "sum_in_place", **stream)
+    for setup in ("exchange", "exchange_failing+shared"):
+        x = Tensor((7, 429), F32, "scores")
+        yield _case("softmax", x, setup, "in_place", quick=True, **in_place)
+
+
+def _small_groups() -> Iterator[Trial]:
+    """Groups that go four abreast: short rows, and the low columns of a wide table."""
+    # Each length, with a tensor that ends inside a pack, and more than one workgroup
+    for length, dtype in zip(range(2, 8), cycle((F32, F16, BF16))):
+        x = Tensor((1031, length), dtype, "ramp")
+        yield _layer(x, "gpu", "in_place", quick=length == 3, out=Same("x"))
+    for values in _HARD:
+        yield _layer(Tensor((131, 5), F32, values), "gpu")
+    yield _layer(Tensor((1031, 5), F32, "ramp"), "gpu+small")
+    yield _layer(Tensor((513, 3), F16, "ramp"), "gpu+minimum", quick=True)
+    yield _layer(Tensor((131, 3), F32, "levels"), "gpu", "no_eps", eps=0.0)
+    yield _case("normalize", Tensor((131, 3), F32, "tiny"), "gpu", axis=-1)
+    x, mask = Tensor((131, 7), F16, "scores"), Tensor((131, 7), "bool")
+    yield _case("log_softmax", x, "gpu", "short", quick=True, mask=mask)
+
+    def by_row(
+        dtype: str, values: str, width: int, setup: str, label: str = "", **more: Any
+    ) -> Trial:
+        x = Tensor((3, width, 70), dtype, values, "channels_last")
+        return _layer(x, setup, f"by_row-{label}".strip("-"), **more)
+
+    for values in ("ramp", *_HARD):
+        yield by_row(F32, values, 36, "gpu", quick=values == "ramp")
+    yield by_row(F32, "ramp", 36, "gpu", "in_place", out=Same("x"))
+    yield by_row(F32, "levels", 36, "gpu", "no_eps", eps=0.0)
+    yield by_row(F32, "ramp", 36, "gpu+few+minimum", quick=True)
+    yield by_row(F16, "ramp", 35, "gpu", quick=True)
+    for x in Tensor((131, 3), F16, "ramp"), Tensor((3, 36, 20), F16, "ramp", "channels_last"):
+        stream = replace(x, dtype=F32, values="normal")
+        fused: dict[str, Any] = {"residual": stream, "sum_out": Same("residual"), "gate": stream}
+        yield _case("rms_norm", x, "gpu", "fused", normalized_shape=x.shape[-1], **fused)
+
+
+def _softmax_of_columns() -> Iterator[Trial]:
+    """Along an inner axis, by each plan."""
+    setups = "software", "software_split", "gpu", "reread", "split", "split_merge+shared"
+    for setup, name in zip((*setups, "exchange", "exchange_failing+shared"), cycle(_SOFTMAXES)):
+        for values in ("scores", "rising", "low", "holes", "nonfinite"):
+            x = Tensor((3, 171, 12) if "exchange" in setup else (3, 70, 76), F32, values)
+            yield _case(name, x, setup, "axis1", quick=values == "scores", axis=1)
+    x, mask = Tensor((9, 70, 20), F32, "ramp"), Tensor((70, 1), "bool")
+    for setup in ("gpu+few", "split+small"):
+        yield _case("softmax", x, setup, "axis1", axis=1, mask=mask, out=Same("x"))
+    for setup in ("gpu", "split"):  # Single 16-bit elements
+        yield _case("softmax", Tensor((3, 21, 35), F16, "scores"), setup, "axis1", True, axis=1)
+    for setup in ("software", "gpu"):
+        yield _case("softmax", Tensor((4100, 8), F32, "peak"), setup, "axis0", axis=0)
+    yield _case("log_softmax", Tensor((2, 70, 7), F16, "scores"), "gpu", "axis1", axis=1)
+    yield _case("softmax", x, "software", "axes02", axis=(0, 2))
+
+
 def _gaps() -> Iterator[Trial]:
     """Views that are read and written where they lie."""
     shape = 3, 6, 5, 12
@@ -553,6 +611,11 @@ def _gaps() -> Iterator[Trial]:
     yield _lrn(view, 5, "gpu", "to_cropped", out=view)
     fused: dict[str, Any] = dict.fromkeys(("residual", "sum_out", "gate"), view)
     yield _case("rms_norm", Tensor(shape), "one_pass", "views", normalized_shape=12, **fused)
+    # Packs that meet a gap, and an output for whose gaps no push constants are left
+    view = Tensor((3, 5, 133), F32, "ramp", "sliced")
+    fused = dict.fromkeys(("residual", "sum_out", "gate"), view)
+    out = replace(view, layout="cropped")
+    yield _case("rms_norm", view, "one_pass", "views", normalized_shape=133, out=out, **fused)
 
 
 def _turns() -> Iterator[Trial]:
@@ -650,6 +713,9 @@ def all_cases() -> tuple[Trial, ...]:
         _reductions,
         _products,
         _exchanges,
+        _exchanges_in_place,
+        _small_groups,
+        _softmax_of_columns,
         _gaps,
         _turns,
         _packed,

@@ -26,7 +26,7 @@ def candidates(target: Target, work: Work) -> Iterator[Schedule]:
             if exchanging:
                 yield exchanging
         if legal.may_reread(work, tiling, most_rows):
-            for packs in (1,) if target.serial else _REREAD_PACKS:
+            for packs in (legal.serial_packs(work),) if target.serial else _REREAD_PACKS:
                 yield Schedule("reread", tiling, packs, most_rows)
         yield from _splits(work, tiling, most_rows)
 
@@ -48,7 +48,7 @@ def _splits(work: Work, tiling: Tiling, most_rows: int) -> Iterator[Schedule]:
     else:
         applied_heights = heights if tiling.serial else heights[:_APPLIED_HEIGHTS]
 
-    every_packs = (1,) if tiling.serial else _SPLIT_PACKS
+    every_packs = (legal.serial_packs(work),) if tiling.serial else _SPLIT_PACKS
     for packs, measure_rows, apply_rows in itertools.product(every_packs, heights, applied_heights):
         yield Schedule("split", tiling, packs, apply_rows, measure_rows, merge_pass=True)
         has_teams_that_write = not (work.results or tiling.serial)

@@ -10,7 +10,6 @@ exchange  A split within one dispatch, whose workgroups wait for each other's pa
           the whole tensor or its cache holds several strips.
 """
 
-import itertools
 import math
 
 from vknorm._core.view import ITEMSIZE
@@ -46,17 +45,10 @@ def tiling(target: Target, work: Work) -> Tiling | None:
 
 def _wanted_width(target: Target, work: Work, any_tiling: Tiling) -> int:
     grouping, rules, itemsize = work.grouping, target.rules, work.itemsize
-    if target.is_large(work.nbytes):
-        wanted = rules.tiles.bytes_of_large_tensor // itemsize
-    else:
-        wanted = rules.tiles.bytes_of_small_tensor // itemsize
+    wanted = rules.tiles.usual_bytes // itemsize
 
-    # A low sample needs a wider tile, so that a workgroup has some sweeps to do. It needs more of
-    # them where there is more arithmetic for each byte.
-    if itemsize == 2 or grouping.group_width == 1:
-        sweeps = rules.slabs.merge_and_apply_sweeps
-    else:
-        sweeps = rules.slabs.apply_sweeps
+    # A low sample needs a wider tile, so that a workgroup has some sweeps to do.
+    sweeps = rules.slabs.apply_sweeps
     loaded_at_once = any_tiling.workgroup * any_tiling.pack_size
     wanted = max(wanted, sweeps * loaded_at_once // grouping.height)
 
@@ -71,12 +63,9 @@ def _wanted_width(target: Target, work: Work, any_tiling: Tiling) -> int:
 
 
 def merit(target: Target, work: Work, tiling: Tiling, wanted_width: int) -> float:
-    """The fraction of invocations that work, less a penalty for each drawback."""
-    rules, width = target.rules.tiles, tiling.tile_width
-    drawbacks = abs(math.log2(width / wanted_width))
-    if width < work.grouping.width and width * work.itemsize % rules.sector_bytes:
-        drawbacks += 1
-    return legal.busy_fraction(work, tiling) - rules.penalty * drawbacks
+    """The fraction of invocations that work, less a penalty for another width than is wanted."""
+    doublings = abs(math.log2(tiling.tile_width / wanted_width))
+    return legal.busy_fraction(work, tiling) - target.rules.tiles.penalty * doublings
 
 
 def schedule(target: Target, work: Work, unfitted: Tiling) -> Schedule:
@@ -100,7 +89,7 @@ def _rereading_gains(target: Target, work: Work, tiling: Tiling) -> bool:
 
 def reread(target: Target, work: Work, tiling: Tiling) -> Schedule:
     height = work.grouping.height
-    packs = packs_for(target, tiling, height, target.rules.slabs.reread_packs)
+    packs = packs_for(target, work, tiling, height, target.rules.slabs.reread_packs)
     return Schedule("reread", tiling, packs, height)
 
 
@@ -114,39 +103,26 @@ def split(target: Target, work: Work, tiling: Tiling, most_rows: int) -> Schedul
     measure_rows = min(measure_rows, most_rows)
 
     merge_pass = needs_merge_pass(work, tiling, measure_rows, usual_most_partials(target, tiling))
-    merges_first = not merge_pass and legal.partials(work, tiling, measure_rows) > 1
-    most_sweeps = rules.merge_and_apply_sweeps if merges_first else rules.apply_sweeps
-    apply_rows = min(
-        _slab_rows(target, work, tiling, rules.applied_per_core, most_sweeps), most_rows
-    )
-    packs = packs_for(target, tiling, apply_rows, rules.split_packs)
+    apply_rows = min(_slab_rows(target, work, tiling, rules.apply_sweeps), most_rows)
+    packs = packs_for(target, work, tiling, apply_rows, rules.split_packs)
     return Schedule("split", tiling, packs, apply_rows, measure_rows, merge_pass)
 
 
 def _measured_rows(target: Target, work: Work, tiling: Tiling) -> int:
     """The height of the slabs that a split would measure."""
-    rules = target.rules.slabs
-    if target.is_large(work.nbytes):
-        per_core = rules.measured_per_core_of_large_tensor.of(work.itemsize)
-    else:
-        per_core = rules.measured_per_core_of_small_tensor.of(work.itemsize)
     fewest_rows = ceil_div(_BYTES_PER_PARTIAL, tiling.cell_width * work.itemsize)
-    return _slab_rows(target, work, tiling, per_core, rules.measure_sweeps, fewest_rows)
+    return _slab_rows(target, work, tiling, target.rules.slabs.measure_sweeps, fewest_rows)
 
 
 def _slab_rows(
-    target: Target,
-    work: Work,
-    tiling: Tiling,
-    per_core: int,
-    most_sweeps: int,
-    fewest_rows: int = 1,
+    target: Target, work: Work, tiling: Tiling, most_sweeps: int, fewest_rows: int = 1
 ) -> int:
-    """Whole sweeps that give each core that many slabs, within those bounds."""
+    """Whole sweeps that give each core a few slabs, within those bounds."""
     rules, sweep_rows = target.rules.slabs, tiling.sweep_rows
     if tiling.serial:
         return rules.serial_rows
-    rows = ceil_div(work.grouping.height * legal.strips(work, tiling), per_core * target.cores)
+    slabs = rules.per_core * target.cores
+    rows = ceil_div(work.grouping.height * legal.strips(work, tiling), slabs)
     rows = min(rows, most_sweeps * sweep_rows)
     return round_up(max(rows, fewest_rows, rules.fewest_sweeps * sweep_rows), sweep_rows)
 
@@ -163,10 +139,12 @@ def needs_merge_pass(work: Work, tiling: Tiling, measure_rows: int, most_partial
     return legal.partials(work, tiling, measure_rows) > most_partials
 
 
-def packs_for(target: Target, tiling: Tiling, slab_rows: int, choices: tuple[int, ...]) -> int:
+def packs_for(
+    target: Target, work: Work, tiling: Tiling, slab_rows: int, choices: tuple[int, ...]
+) -> int:
     """The most sweeps to load at once that do not leave too much of the last round idle."""
     if target.serial:
-        return 1
+        return legal.serial_packs(work)
     sweeps = ceil_div(slab_rows, tiling.sweep_rows)
     most_sweeps = sweeps * (1 + target.rules.slabs.most_idle_fraction)
     fitting = [packs for packs in choices if round_up(sweeps, packs) <= most_sweeps]
@@ -190,9 +168,8 @@ def _exchange(target: Target, work: Work) -> Schedule | None:
     # Otherwise it writes a slab that was measured a while ago, and that must still be in the cache.
     if height > rules.greatest_height.of(work.itemsize):
         return None
-    fewest_strips = max(rules.fewest_strips, work.nbytes / rules.most_strip_bytes)
-    for tiling, packs in itertools.product(two_best, rules.lagged_packs):
-        lagged = legal.exchanging(target, work, tiling, packs, rules.lag)
-        if lagged and legal.strips(work, tiling) >= fewest_strips:
+    for tiling in two_best:
+        lagged = legal.exchanging(target, work, tiling, max(legal.EXCHANGE_PACKS), rules.lag)
+        if lagged and legal.strips(work, tiling) >= rules.fewest_strips:
             return lagged
     return None

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from vknorm._core.symbols import concrete
 from vknorm._core.view import View
-from vknorm._planning.builder import Builder, Pass
+from vknorm._planning.builder import Builder, Pass, declared
 from vknorm._planning.columns.legal import Schedule, partials
 from vknorm._planning.exchange import exchanging
 from vknorm._planning.integers import Span, ceil_div, least, power_above, wrapped
 from vknorm._planning.merge import destination, is_final, merge_fully
-from vknorm._planning.reduction import declared
 from vknorm._planning.work import Work
 
 
@@ -27,7 +26,8 @@ def emit(builder: Builder, work: Work, schedule: Schedule) -> None:
         return
     count = partials(work, schedule.tiling, schedule.measure_rows)
     outputs = destination(builder, work, count)
-    launch("column_reduce", {**work.measured, **outputs}, {"FINAL": is_final(outputs)}, count)
+    flags = {"FINAL": True} if is_final(outputs) else {}
+    launch("column_reduce", {**work.measured, **outputs}, flags, count)
     if schedule.merge_pass:
         outputs = merge_fully(builder, work, outputs, count)
         count = 1
@@ -66,27 +66,28 @@ def _launch(
         "PACKS": schedule.packs,
         "RUN": run,
     }
-    if applies:
+    if applies and work.reduction.has_channels:
         constants["BY_ROW"] = grouping.channels_are_rows
     if not tiling.serial:
         constants["TEAM"] = team
-    if grouping.plane == 1 and tiling.row_multiple == 1 and work.values_align(tiling.pack_size):
+    in_turn = grouping.plane == 1 and tiling.row_multiple == 1
+    if work.reduction.has_channels and in_turn and work.values_align(tiling.pack_size):
         constants["CHANNELS"] = "ALIGNED_CHANNELS"
 
     push = work.sample_push(operands, grouping.sample_rows)
     push |= {"height": grouping.height, "width": grouping.width, "plane": grouping.plane}
-    push |= {"tiles": tiles, "tile_width": tiling.tile_width, "cell_width": tiling.cell_width}
-    push |= {"slabs": slabs, "slab_rows": slab_rows, "sweep_rows": tiling.sweep_rows}
+    push |= {"tile_width": tiling.tile_width, "cell_width": tiling.cell_width}
+    push |= {"slab_rows": slab_rows, "sweep_rows": tiling.sweep_rows}
     of_groups = {
         "group_width": grouping.group_width * grouping.joined,
         "partial_count": partial_count,
-        "period": work.period or 0,
     }
     push |= declared(shader, of_groups)
 
     spans = functools.partial(_spans, work, tiling.tile_width, slab_rows, partial_count)
     invocations_per_unit = 1 if tiling.serial else tiling.workgroup
     made = Pass(shader, constants, push, operands, spans, tiling.workgroup, invocations_per_unit)
+    made = work.masked(made)
     units = grouping.batch * slabs * tiles
     if stage == "column_exchange":
         made = exchanging(

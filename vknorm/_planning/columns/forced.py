@@ -26,5 +26,5 @@ def schedule(target: Target, work: Work, unfitted: Tiling) -> Schedule:
     rows = min(rows, most_rows)
     most_partials = overrides.most_partials or choice.usual_most_partials(target, tiling)
     merge_pass = choice.needs_merge_pass(work, tiling, rows, most_partials)
-    packs = choice.packs_for(target, tiling, rows, target.rules.slabs.split_packs)
+    packs = choice.packs_for(target, work, tiling, rows, target.rules.slabs.split_packs)
     return Schedule("split", tiling, packs, rows, rows, merge_pass)

@@ -17,8 +17,6 @@ from vknorm._planning.target import Target
 from vknorm._planning.winners import Traits, flag_trait
 from vknorm._planning.work import Work
 
-# One invocation takes at most this many sweeps. That bounds rounding, and a loop's length.
-_MOST_SWEEPS = 1024
 # With fewer rows than this in a binding, a rearranged copy takes fewer dispatches.
 _FEWEST_BOUND_ROWS = 16
 # The exchange's shader is built for these counts of packs.
@@ -139,7 +137,12 @@ def fitted(target: Target, work: Work, tiling: Tiling) -> tuple[Tiling, int]:
     if bound_rows < min(height, _FEWEST_BOUND_ROWS):
         raise DoesNotFit
     tiling = replace(tiling, sweep_rows=min(tiling.sweep_rows, bound_rows, height))
-    return tiling, min(bound_rows, tiling.sweep_rows * _MOST_SWEEPS, height)
+    return tiling, min(bound_rows, tiling.sweep_rows * work.reduction.most_sweeps, height)
+
+
+def serial_packs(work: Work) -> int:
+    """A software driver is quickest with single loads, but a plain sum drifts less in rounds."""
+    return 4 if work.reduction.sums_drift else 1
 
 
 def strips(work: Work, tiling: Tiling) -> int:
@@ -194,7 +197,10 @@ def allows(work: Work, schedule: Schedule) -> bool:
 
 def exchanging(target: Target, work: Work, tiling: Tiling, packs: int, lag: int) -> Schedule | None:
     """An exchange whose slabs are that many sweeps high, if it is legal."""
-    if tiling.serial or not (work.may_exchange(target) and _has_whole_groups(work, tiling)):
+    # The shader may measure another workgroup's slab, which in place could be overwritten already.
+    if tiling.serial or work.in_place:
+        return None
+    if not (work.may_exchange(target) and _has_whole_groups(work, tiling)):
         return None
     grouping, slab_rows = work.grouping, packs * tiling.sweep_rows
     slabs = ceil_div(grouping.height, slab_rows)

@@ -13,10 +13,10 @@ exchange  A split within one dispatch, whose workgroups wait for each other's pa
 """
 
 from vknorm._core.symbols import concrete
+from vknorm._planning.builder import QUAD
 from vknorm._planning.integers import ceil_div, power_above
 from vknorm._planning.overrides import Method
 from vknorm._planning.rows.legal import Rows, Schedule
-from vknorm._planning.rules import MIB, Segments
 
 
 def schedule(rows: Rows) -> Schedule:
@@ -121,13 +121,11 @@ def _holding_team(rows: Rows) -> int:
 def _least_team(rows: Rows) -> int:
     """Even a short row takes a few neighbours, so that they read a run of memory together."""
     rules = rows.target.rules.rows.one_pass
-    smallest = rules.smallest_team
     member_packs = rules.ragged_member_packs if rows.is_ragged else rules.member_packs
     if rows.work.itemsize == 2 and rows.work.reduction.has_costly_team_sums:
         # Half the bytes leave half the time for sums, so fewer members each take more.
-        smallest //= 2
         member_packs += 1
-    team = max(power_above(ceil_div(rows.packs, member_packs)), smallest)
+    team = max(power_above(ceil_div(rows.packs, member_packs)), rules.smallest_team)
     return min(team, power_above(rows.packs), rows.target.rules.coalescing_team)
 
 
@@ -165,17 +163,11 @@ def _has_registers_for_affine(rows: Rows, team: int, packs: int) -> bool:
 
 
 def reread(rows: Rows, teams_per_row: int, largest_team: int | None = None) -> Schedule:
-    target, rules = rows.target, rows.target.rules.rows.reread
-    if rows.count > target.cores:
-        streaming = rules.with_more_rows_than_cores
-    elif teams_per_row == 1:
-        streaming = rules.with_one_team_per_row
-    elif teams_per_row == 2:
-        streaming = rules.with_two_teams_per_row
-    else:
-        streaming = rules.with_more_teams_per_row
-    packs = 1 if target.serial else streaming.packs
-    largest = largest_team or target.largest_workgroup() // streaming.teams_per_core
+    target, rules = rows.target, rows.target.rules.rows
+    packs = 1 if target.serial else rules.reread.packs
+    # A team with a core to itself needs many loads in flight, and a large team's sums take longer.
+    teams_per_core = rules.one_pass.teams_per_core if rows.count > target.cores else 1
+    largest = largest_team or target.largest_workgroup() // teams_per_core
     team = streaming_team(rows, packs, largest)
     return Schedule("reread", team, packs, teams_per_row, early_affine=teams_per_row == 1)
 
@@ -191,16 +183,15 @@ def streaming_team(rows: Rows, packs: int, largest: int) -> int:
 def split(rows: Rows, largest_team: int | None = None) -> Schedule:
     target, rules = rows.target, rows.target.rules
     packs = 1 if target.serial else _usual_packs(rows)
-    largest = largest_team or min(target.workgroup(), rules.small_workgroup)
-    team = streaming_team(rows, packs, largest)
+    team = streaming_team(rows, packs, largest_team or target.workgroup())
 
     # Longer segments leave fewer partials, so take them while there are enough to fill the device.
     # Only the measuring takes several rounds; a team that writes takes one, in emission.py.
-    most_rounds = rules.rows.most_split_rounds
-    packs_to_fill = packs * target.cores * rules.invocations_per_core * most_rounds
-    rounds = min(max(rows.count * rows.packs // packs_to_fill, 1), most_rounds)
+    packs_to_fill = packs * target.cores * rules.invocations_per_core
+    most_rounds = rules.rows.most_split_rounds.of(rows.work.itemsize)
+    rounds = min(ceil_div(rows.count * rows.packs, packs_to_fill), most_rounds)
     segment = rows.segment(team, packs * rounds)
-    merge_pass = needs_merge_pass(rows, segment, max(team, rules.rows.few_partials))
+    merge_pass = needs_merge_pass(rows, segment, team * rules.rows.partials_per_member)
     return Schedule("split", team, packs, segment=segment, merge_pass=merge_pass)
 
 
@@ -225,27 +216,55 @@ def _exchange_beats_whole_rows(rows: Rows) -> bool:
 
 def _exchange(rows: Rows) -> Schedule | None:
     """Return None if the rows are too long for the cache, or an exchange is not legal for them."""
-    sizes = _exchange_segments(rows)
-    if sizes is None:
+    work, rules = rows.work, rows.target.rules.rows.exchange
+    if work.nbytes <= rules.most_held_bytes:
+        if work.in_place:  # Its fences would cost as much as a split's second dispatch.
+            return None
+        packs, lag = rules.packs, 0
+    else:
+        packs, lag = _lagged_packs(rows), _lag(rows)
+
+    team = _exchange_team(rows, packs)
+    segment = rows.segment(team, packs)
+    if rows.partials(segment) > rules.most_partials.of(work.itemsize):
         return None
-    team = min(sizes.team, rows.target.largest_workgroup())
-    segment = rows.segment(team, sizes.packs)
-    return exchange(rows, team, sizes.packs, segment, sizes.lag_mib * MIB, sizes.early_affine)
+    early_affine = not lag or rows.stays_in_one_channel(segment)
+    return exchange(rows, team, packs, segment, lag, early_affine)
 
 
-def _exchange_segments(rows: Rows) -> Segments | None:
-    rules, itemsize = rows.target.rules.rows.exchange, rows.work.itemsize
-    if rows.work.nbytes <= rules.held.longest_mib * MIB:
-        return rules.held
+def _lag(rows: Rows) -> int:
+    """The bytes by which writing runs behind. They should cover the workgroups that are running."""
+    work, rules = rows.work, rows.target.rules.rows.exchange
+    lag = rules.lag * min(rows.length, rules.length_with_full_lag) // rows.length
+    lag = lag * rows.pack_size * work.itemsize // QUAD  # With smaller packs they take fewer bytes.
+    if work.in_place:  # A fence delays each partial.
+        lag += lag // 2
+    return min(lag, work.nbytes // 2)
 
-    def first_that_fits(entries: tuple[Segments, ...]) -> Segments | None:
-        fitting = (each for each in entries if rows.length * itemsize <= each.longest_mib * MIB)
-        return next(fitting, None)
 
-    sizes = first_that_fits(rules.within_one_channel.of(itemsize))
-    if sizes and rows.stays_in_one_channel(rows.segment(sizes.team, sizes.packs)):
-        return sizes
-    return first_that_fits(rules.across_channels.of(itemsize))
+def _lagged_packs(rows: Rows) -> int:
+    """A pack of 16-bit data has twice the elements, so few will do while the team stays small.
+
+    In place they will not, since each workgroup has a fence to make up for.
+    """
+    rules = rows.target.rules
+    few, many = rules.rows.exchange.packs, rules.rows.exchange.packs_within_one_channel
+    has_small_team = _exchange_team(rows, few) <= rules.small_workgroup
+    if rows.work.itemsize == 2 and has_small_team and not rows.work.in_place:
+        return few
+    segment = rows.segment(_exchange_team(rows, many), many)
+    return many if rows.stays_in_one_channel(segment) else few
+
+
+def _exchange_team(rows: Rows, packs: int) -> int:
+    """The smallest that has a member for each partial. In float32, two for each are quicker."""
+    rules, itemsize = rows.target.rules, rows.work.itemsize
+    largest = min(rules.rows.exchange.largest_team.of(itemsize), rows.target.largest_workgroup())
+    members_per_partial = itemsize // 2
+    team = min(rules.small_workgroup, largest)
+    while team < min(rows.partials(rows.segment(team, packs)) * members_per_partial, largest):
+        team *= 2
+    return team
 
 
 def exchange(

@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from vknorm._core.symbols import is_symbolic
 from vknorm._core.view import View
-from vknorm._planning.builder import Builder, Pass
+from vknorm._planning.builder import Builder, Pass, declared
 from vknorm._planning.exchange import exchanging
 from vknorm._planning.integers import Span, ceil_div, division, least, round_up, wrapped
 from vknorm._planning.merge import destination, is_final, merge_fully
-from vknorm._planning.reduction import declared
 from vknorm._planning.rows.legal import Rows, Schedule
 from vknorm._shaders.shader import Shader
 
@@ -89,6 +88,8 @@ def _exchange(builder: Builder, rows: Rows, schedule: Schedule) -> None:
     if work.reduction.has_channels:
         flags["SEGMENT_IS_ONE_CHANNEL"] = rows.stays_in_one_channel(segment)
     shader = work.reduction.shader(builder, "row_exchange", schedule.team)
+    if work.in_place:
+        shader = builder.shaders[f"{shader.name}.coherent"]
     made = _pass(shader, rows, schedule, {**work.tensors, **work.values}, packs, flags)
     push = {**made.push, **declared(shader, division("segments", segments))}
     units = rows.count * segments
@@ -100,6 +101,7 @@ def _exchange(builder: Builder, rows: Rows, schedule: Schedule) -> None:
         units=units,
         lag=schedule.lag,
         unit_bytes=schedule.segment * work.itemsize,
+        in_place=work.in_place,
     )
     builder.launch(made, units)
 
@@ -145,23 +147,17 @@ def _pass(
         "groups": grouping.groups,
         "group_rows": grouping.height,
         "partial_count": partials,
-        "period": work.period or 0,
     }
     push |= declared(shader, of_groups)
     if work.reduction.has_channels:
         plane = grouping.plane * grouping.channel_block
         push |= work.sample_push(operands, grouping.sample_rows * rows.per_entry)
         push |= {"group_channels": grouping.group_channels, "plane": plane}
-        push |= division("plane", plane)
-
-    if work.mask:
-        constants |= work.mask.constants(rows.pack_size)
-        push |= work.mask.push
-        operands = {**operands, **work.mask.operands}
+        push |= declared(shader, division("plane", plane))
 
     spans = functools.partial(_spans, rows, segment_packs, schedule.teams_per_row > 1, partials)
     workgroup = max(team, min(target.workgroup(), target.rules.small_workgroup))
-    return Pass(shader, constants, push, operands, spans, workgroup, team)
+    return work.masked(Pass(shader, constants, push, operands, spans, workgroup, team))
 
 
 def _channels(rows: Rows) -> dict[str, int | str]:

@@ -36,7 +36,8 @@ def _split(rows: Rows) -> Schedule:
     overrides = rows.target.overrides
     usual = choice.split(rows, overrides.team)
     segment = _shortened(rows, usual.segment)
-    most_partials = overrides.most_partials or max(usual.team, rows.target.rules.rows.few_partials)
+    per_member = rows.target.rules.rows.partials_per_member
+    most_partials = overrides.most_partials or usual.team * per_member
     merge_pass = choice.needs_merge_pass(rows, segment, most_partials)
     return replace(usual, segment=segment, merge_pass=merge_pass)
 

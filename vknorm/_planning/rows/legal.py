@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from vknorm._planning import exchange
 from vknorm._planning.gapped import grain_of
 from vknorm._planning.grouping import Grouping
-from vknorm._planning.integers import ceil_div, gcd
+from vknorm._planning.integers import ceil_div
 from vknorm._planning.merge import MOST_MEMBER_PARTIALS
 from vknorm._planning.overrides import Method
 from vknorm._planning.target import Target
@@ -182,7 +182,7 @@ class Rows:
 def _pack_size(target: Target, work: Work, length: int) -> int:
     """The elements that an invocation moves with one access."""
     # A software driver pays for each turn of a loop, so there packs are as large as they come.
-    size = gcd(8, work.period or 0) if target.serial else work.largest_pack
+    size = 8 if target.serial else work.largest_pack
     # A short row takes smaller packs that divide it, down to one 32-bit word.
     word = 4 // min(view.itemsize for view in work.tensors.values())
     while size > word and length % size and length < _SHORT_RAGGED_PACKS * size:

@@ -1,5 +1,5 @@
 // Measures the row that a team holds, and leaves in its place the exponentials or, for the logarithm, the
-// scores less the top. Needs: softmax/epilogue.glsl. Gives: `scaling_of_held`.
+// scores less the top. Needs: softmax/row_epilogue.glsl. Gives: `scaling_of_held`.
 
 #include "rows/registers.glsl"
 
