@@ -265,7 +265,9 @@ def test_the_example_knows_every_feature_that_an_exported_kernel_can_need():
     known = set(re.findall(r'\{"(\w+)", VK_', subprocess.check_output(words, text=True)))
     offered = {name for structure in STRUCTURES for name in structure.members.split()}
     own = {"-", "subgroupSizeControl", "computeFullSubgroups", "pipelineRobustness"}
-    assert known == {n for n in offered - own if not re.search("Image|^uniformBuffer", n)}
+    not_exported = "Image|^uniformBuffer|Array|DeviceAddress|^cooperativeMatrix"
+    # The example builds with headers from before bfloat16, and refuses such a plan by name.
+    assert known == {n for n in offered - own if not re.search(f"{not_exported}|BFloat16", n)}
 
 
 @pytest.mark.parametrize(
