@@ -30,12 +30,14 @@ class Kernel:
     source : bytes, str or path
         SPIR-V as bytes, GLSL as a string that has a line break, or else the path of either.
     defines : dict, optional
-        Macros, as with -D. A key may take arguments: `{"twice(x)": "(2*(x))"}`. A number becomes
-        a literal of a type that holds it.
+        Macros, as with -D. A key may take arguments: `{"twice(x)": "(2*(x))"}`. A value is one line
+        of text, or a number. That becomes the first of `int`, `uint`, `int64_t` and `uint64_t` that
+        holds it, or a `float`, or beyond that range a `double`. A bool is 0 or 1.
     include_dirs : sequence of paths
-        As with -I. `#include` also looks beside the file.
+        As with -I. `#include` also looks beside the file, and needs no `#extension`.
     target : str, optional
-        "vulkan1.0" to "vulkan1.3". By default the lowest that the source allows.
+        "vulkan1.0" to "vulkan1.3". By default the lowest that the source allows, and 1.1 for 8-bit
+        buffers or the Vulkan memory model.
     entry : str
         The entry point.
     workgroup_size : int, or up to three, optional
@@ -45,6 +47,23 @@ class Kernel:
     ------
     ShaderError
         If the GLSL does not compile, or the bytes are no compute shader.
+
+    Notes
+    -----
+    Making a Kernel opens no device. It keeps the code that it was made with, so make a new one
+    after an edit. Compiled GLSL is cached under a hash of the source, its includes, the options and
+    the compiler, which VKNORM_GLSLANG may name.
+
+    Files are read as UTF-8, with any line endings and with or without a byte-order mark. Comments
+    may be in another encoding, such as Shift-JIS. `gl_WorkGroupSize` is right even above the
+    `layout` line that sets it.
+
+    SPIR-V may be of version 1.0 to 1.6. Its non-semantic instructions and SPV_GOOGLE decorations
+    reach neither the driver nor an export, apart from `debugPrintfEXT`. A capability to read or
+    write images without a format is dropped if the code never does so.
+
+    A shader may have up to 8 MiB with its includes, 256 bindings, 16,384 members of blocks, binding
+    numbers up to 65,535, and types nested 64 deep.
 
     Examples
     --------
@@ -114,20 +133,60 @@ class Kernel:
             order. A uniform block also takes a dict, and a binding that is never used None. An
             array of bindings takes a list.
         bindings : dict, optional
-            The arrays that follow those, by name or by (set, binding).
+            The arrays that follow those, by (set, binding) or by name: that of the block's
+            instance, of its only member, or of the block. Unused bindings may be left out.
         push : dict or bytes, optional
-            Every member of the push block. A buffer reference, here or in a uniform block, takes
-            an array and gets its address.
+            Every member of the push block. A matrix is a list of columns. A buffer reference, here
+            or in a uniform block, takes an array and gets its address.
         constants : dict, optional
-            Specialization constants by name or id. The others keep their defaults.
+            Specialization constants by name or id. The others keep their defaults. A
+            `local_size_x_id` takes the default of the `constant_id` with its number.
         workgroups, threads : int, or up to three
             One of the two. `threads` counts invocations, and is rounded up to whole workgroups.
+            Zero does nothing.
         device : Device, int or str, optional
 
         Raises
         ------
         UnsupportedError
             If the device, or its profile, lacks a feature or a limit that the shader needs.
+
+        Notes
+        -----
+        Names. Aliases of one binding take one array. For SPIR-V whose names were stripped, use
+        positions, ids and bytes.
+
+        Dtypes. A buffer of one scalar type takes that dtype, or its bytes. Host data that is only
+        read is converted to floats, or between integer types if the values fit. To reinterpret an
+        array, use NumPy's `view`. A buffer of structs or of mixed members takes any dtype as bytes,
+        but float64 only if it has a `double`. An empty array of 8-bit values has a `.length()` of
+        1, since Vulkan cannot bind less than a byte.
+
+        Layouts. No padding is added, and an array that shows another layout is refused:
+
+        - `vec3[]` takes (N, 4), but not (N, 3), unless its layout is `scalar`. Under `std140`, a
+          `float[]` has four floats to an element too.
+        - `mat3[]` takes (N, 3, 4) or (N, 12), but not (N, 3, 3) or (N, 9).
+        - `vec4[]`, and other numbers without padding, take any shape.
+        - An array of structs takes records whose size is the stride, with each field at the offset
+          of the member of its name. It also takes rows that hold whole structs or divide one.
+        - Flat data shows no layout, so it is refused only if it ends where no element does.
+        - An array that follows other members of its block is checked only as a field of one record
+          for the whole block.
+
+        Images. One is filled from its array on the device, and copied back if it is written. The
+        array has the dtype of the format. An image that names no format takes float32, float16, or
+        8-bit and 16-bit integers, which it sees as 0 to 1, or as -1 to 1 if they are signed.
+
+        Overlaps. Two bindings may have the very same elements. A binding that is only read may
+        also overlap a written one in any other way, and then sees the values from before the call.
+        Two written ones may not.
+
+        Lists. A list gives its length to an array of bindings that has none. If the shader may
+        write any element, all count as written.
+
+        Addresses. They may also lie within structs and arrays. An array that is passed for a
+        `uint64_t` or a `uvec2` counts as written, unless the shader writes through no address.
         """
         __tracebackhide__ = True
         try:

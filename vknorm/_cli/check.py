@@ -23,6 +23,23 @@ from vknorm.testing._trial import Trial
 # over takes a third of a simulated check's time.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
+_EPILOG = """\
+A case is one call with seeded inputs. Its name gives the operation, the type, the shape and the
+kind of values, and then the algorithm that it forces and any limits that it lowers. Without
+ml_dtypes, the bfloat16 cases are left out.
+
+the first line of a failure:
+  result[...] is ..., exact ...       the element whose error is the largest share of its bound
+  ... was never written               the element still holds the poison that it began with
+  ... in one run and ... in the next  a race, or a read of memory that nothing wrote
+  stray write at byte N of ...        a write outside the output; N counts from the buffer's start
+  raised ...                          the driver refused a pipeline or was lost, or an edited
+                                      shader no longer fits the code that calls it
+
+With --simulate, a finding names its line if there are a compiler and the sources, as in a checkout
+or with --shaders. --baseline calls a case "changed" if it has other bits and the same verdict;
+only failing cases affect the exit status."""
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
@@ -31,6 +48,7 @@ def add_parser(subparsers: Any) -> None:
         description="Run every shader variant and plan that a device supports against the float64 "
         "reference, with hard values and edge sizes; or, with --model, exactly the norms of an "
         "ONNX model. The exit status is 1 if a case fails.",
+        epilog=_EPILOG,
     )
     add = parser.add_argument
     add(

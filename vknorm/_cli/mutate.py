@@ -32,7 +32,19 @@ _EXAMPLES = """examples:
   vknorm mutate shader.comp --sample 20 --seed 1 --json faults.json -- python check.py
 
 The exit status is 0 if every fault is caught, 1 if some survive, and 2 if the command fails
-with no fault or never loads that shader."""
+with no fault or never loads that shader.
+
+A fault is a dropped barrier or store, a comparison that is off by one, a swapped operator or a
+changed constant. It goes in wherever the command compiles that text through vknorm, also as an
+include or a string, but not into precompiled SPIR-V. A fault that hangs or crashes the command is
+caught, and one that does not compile is not counted.
+
+--json writes one object with format ("vknorm-mutate"), version (1), vknorm, shader, command,
+sample, seed, complete and faults. Each fault has line, column, kind, old, new and an outcome:
+caught, hung, crashed, survived or invalid.
+
+Ctrl-C, SIGTERM, SIGHUP or SIGQUIT ends the command and the processes that it started. The faults
+tried so far are summed up and written to --json, with complete false."""
 
 
 def add_parser(subparsers: Any) -> None:

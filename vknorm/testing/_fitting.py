@@ -100,7 +100,7 @@ def cases_for(
 
     `case.check(device)` calls it with that device as the default and under `guarded`, and holds
     what it returns to the float64 formula and vknorm's bound. Under `simulated`, `case.check()`
-    opens no device.
+    opens no device. The cases and their names may change between releases.
 
     Parameters
     ----------
@@ -109,10 +109,13 @@ def cases_for(
     implementation : callable
         It gets dense NumPy arrays and numbers by keyword: exactly those of the operation's
         arguments that it names, with ones, zeros and defaults filled in. Cases that are about
-        another argument are left out.
+        another argument are left out. Without `normalized_shape`, it takes the last axis. `x` has
+        two axes, or four for an operation that has channels. It returns the result or the pair, in
+        the dtype of `x` or a wider one, or else it fills `out`.
     dtypes : sequence of dtypes
     where : callable, optional
-        Gets a dict of a case's arguments, and says whether to keep it.
+        Gets a dict of a case's arguments, with the operation's defaults, and says whether to
+        keep it.
 
     Raises
     ------

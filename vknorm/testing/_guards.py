@@ -44,7 +44,8 @@ def guarded(
     """Check each `Kernel` call of this thread. The innermost `guarded` wins.
 
     A call is first simulated on copies of its arrays, and prints what `debugPrintfEXT` says. If all
-    is well, it then runs on its device as usual.
+    is well, it then runs on its device as usual. A `Graph` is replayed one dispatch at a time, so
+    that each of its kernels is checked on the values that it gets. `benchmark` checks nothing.
 
     Parameters
     ----------
@@ -69,6 +70,21 @@ def guarded(
         Once for a shader that cannot be simulated, or that takes over 2**28 instructions times
         invocations, so that only a sample of its workgroups is. Such a call is also run on the
         driver, between guards of poison.
+
+    Notes
+    -----
+    An instruction counts for at least 1,024 invocations. A sample has the first workgroup, the last
+    and some seeded others. A loop that runs past that much work is left to the driver, where it can
+    hang if it never ends; `simulated` follows it further.
+
+    A shader with atomics is run on the driver too, with no warning, unless `repeatable` is False.
+    Such a check is three runs between different poisons. It shows stray writes, stray reads that
+    change a result, unwritten output and bits that vary. A guard is as large as the largest array,
+    from 64 KiB to 4 MiB, and 64 KiB before an array. Images have none, and neither do bindings
+    whose `.length()` is read.
+
+    Results of different subgroup sizes are compared in the array's dtype, so floats that are passed
+    as bytes must agree exactly. Only the smallest size prints.
 
     Examples
     --------

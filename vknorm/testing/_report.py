@@ -1,4 +1,33 @@
-"""The JSON report of a check, and what changed between two of them."""
+"""The JSON report of a check, and what changed between two of them.
+
+A report is one JSON object. It is written whole or not at all: a run that is stopped leaves an
+earlier report as it was. Later releases may add fields within a version.
+
+format, version
+    "vknorm-check" and 1. `--baseline` refuses those that it does not know.
+vknorm, shaders
+    The package's version, and a fingerprint of the shader sources.
+profile
+    The profile's name, or null if none lowers the device's limits.
+device
+    `name`, `kind`, `driver`, `api_version`, `limits` and `features`, as in `vknorm.DeviceInfo`. The
+    simulator's `name` is "the simulator", and its `driver` gives the subgroup sizes.
+left_out
+    The names of the cases that needed ml_dtypes, if that was missing.
+cases
+    An object for each case that ran, with these fields:
+
+    name, passed
+        A string and a boolean.
+    error
+        The worst error divided by its bound, or null if that is infinite or the case raised.
+    digest
+        A fingerprint of the results' bits, or null if the case raised.
+    shaders
+        The variants that it ran, in order.
+    failure
+        The text of the failure, or null.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,18 @@
-"""Runs cases on a device, and says what went wrong."""
+"""Runs cases on a device, and says what went wrong.
+
+Every buffer of a call, scratch included, lies between guards. Guards, outputs, scratch and the gaps
+of strided views are filled with poison, and the plan runs twice:
+
+1. as planned, with NaN for poison;
+2. with a finite poison, and with each binding extended over the guard after it, because a driver
+   may silently drop a write outside a binding. An exchange is replayed here, in memory that held
+   other partials, and its waits may succeed.
+
+A case passes if every element is within the accuracy bound, nothing but outputs and scratch has
+changed, and both runs give the same bits. An error from the driver fails only that case. Ordinary
+calls do without a driver's subgroup shaders if those fail their first test. The check has no such
+fallback, so it shows those failures.
+"""
 
 import hashlib
 import math

@@ -53,7 +53,21 @@ def simulated(*, subgroup_size: int = 32, partial: bool = False) -> Iterator[Run
         never written, or a loop that never ends. Loops may take 1,048,576 iterations in all.
         The arrays then stay as they were.
     UnsupportedError
-        From a call whose shader has something that the simulator cannot interpret.
+        From a call whose shader has something that the simulator cannot interpret, and from a
+        `Graph` that has kernels.
+
+    Notes
+    -----
+    A finding names the file and the line, also in an include. For SPIR-V without lines it names the
+    function and the instruction. No device's limits apply. A call that fails adds no coverage.
+
+    Writing the value that is there already is no race. A read is one, even if its value goes
+    unused. Where another invocation writes only a part of a word that is read, the simulator tries
+    the opposite of those bits, and reports the race if anything changes. Past some millions of such
+    pairs it reports it anyway.
+
+    Undefined values also come from `pow` of a negative number and from a shift that is too wide. A
+    null or misaligned buffer address is a finding too.
 
     Examples
     --------
