@@ -9,7 +9,7 @@ import pytest
 from drivers import dry_run
 from kernel_support import kernel, pair
 from runtime.rigs import MIB, opened, session_of
-from support import checked, normal
+from support import assert_same_bits, checked, normal
 
 import vknorm
 from vknorm._api.device import select, target_of
@@ -19,7 +19,9 @@ from vknorm._runtime import loader, quirks
 from vknorm._runtime.hardware import KINDS
 from vknorm._runtime.pages import Importer
 from vknorm._runtime.pipelines import adapted, stage_flags
+from vknorm._shaders.halves import unpacking_by_hand
 from vknorm._shaders.library import library
+from vknorm._shaders.spirv import parse
 
 GIB = 1 << 30
 
@@ -73,6 +75,35 @@ def test_what_moltenvk_gets_runs_here():
         checked("group_norm", normal((2, 6, 35)), 2, normal(6), device=device)
         kernel(pair(), "y[i] = 2 * x[i];")([1, 2, 3, 4], y := normal(4), threads=4, device=device)
         assert y.tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("processor", ["aarch64", "x86_64"])
+def test_lavapipe_on_arm_gets_no_unpacking_of_halves(monkeypatch, processor):
+    monkeypatch.setattr(quirks.platform, "machine", lambda: processor)
+    hardware, shader = gpu(quirks.LAVAPIPE), library()["probe.shared"]
+    body = parse(adapted(hardware, hardware.quirks, shader, ())[0]).body
+    unpacks = any(each.op == "OpExtInst" and each.operands[1] == 62 for each in body)
+    assert unpacks == (processor != "aarch64")
+
+
+def test_what_takes_its_place_is_right_for_every_float16():
+    declarations = """layout(binding = 0) buffer X { uint x[]; };
+        layout(binding = 1) buffer Y { vec2 y[]; };"""
+    code = unpacking_by_hand(shader_of(kernel(declarations, "y[i] = unpackHalf2x16(x[i]);")).code)
+    every = np.arange(1 << 16, dtype=np.uint16)
+    halves = np.stack([every, every[::-1]], 1).ravel().view(np.float16)
+    y = np.zeros((1 << 16, 2), np.float32)
+    vknorm.Kernel(code)(halves.view(np.uint32), y, threads=len(y))
+    numbers = ~np.isnan(halves)
+    assert np.isnan(y.ravel()[~numbers]).all()
+    assert_same_bits(y.ravel()[numbers], halves[numbers].astype(np.float32))
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("name", ["row_norm.subgroup.full", "chain.functions", "copy"])
+def test_what_takes_its_place_is_valid(name):
+    code = unpacking_by_hand(library()[name].code)
+    assert tool(code, "spirv-val", "--target-env", "vulkan1.1", "-") == b""
 
 
 @pytest.mark.drivers

@@ -8,6 +8,7 @@ from vknorm._runtime import _native
 from vknorm._runtime.hardware import Hardware
 from vknorm._shaders import rewriting
 from vknorm._shaders.bindings import KINDS
+from vknorm._shaders.halves import unpacking_by_hand
 from vknorm._shaders.shader import Shader
 from vknorm._shaders.specialization import freeze
 from vknorm._shaders.stripping import without_annotations
@@ -75,6 +76,8 @@ def adapted(
         code = rewriting.aliased(without_annotations(code, keep_printf=can_print))
     if constants and "freeze_constants" in quirks:
         code, constants = freeze(code, dict(enumerate(constants))), ()
+    if "cannot_unpack_halves" in quirks:
+        code = unpacking_by_hand(code)
     if "preserve_nan" in quirks and hardware.can_preserve_nan:
         code = rewriting.preserving_nan(code)
     # Safe math may still fuse a product into a sum, which a user's `precise` may be there to stop.

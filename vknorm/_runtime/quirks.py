@@ -3,6 +3,7 @@
 Each row was read in that driver's source or measured, as docs/devices.md says.
 """
 
+import platform
 from typing import NamedTuple
 
 # VkDriverId
@@ -17,6 +18,7 @@ class Quirk(NamedTuple):
     since: int = 0  # driverVersion; MoltenVK's is 10000 * major + 100 * minor + patch
     before: int = 1 << 32
     devices: range = range(1 << 32)  # deviceID
+    processor: str | None = None  # the host's
 
 
 QUIRKS = (
@@ -54,6 +56,11 @@ QUIRKS = (
         "packHalf2x16 truncates, as Vulkan allows, or on SwiftShader mangles what overflows",
     ),
     Quirk(
+        "cannot_unpack_halves", (LAVAPIPE,),
+        "measured under qemu with Mesa 22.3.6: LLVM 15 aborts the process on unpackHalf2x16",
+        processor="aarch64",
+    ),
+    Quirk(
         "workgroups_progress", (NVIDIA, NVK, AMD, AMDVLK, RADV),
         "a running workgroup goes on while another waits for it, as these vendors' own prefix sums "
         "assume; on Apple and Mali GPUs it need not, and the waits could outlast a watchdog",
@@ -87,5 +94,6 @@ QUIRKS = (
 
 
 def quirks_of(driver: int, version: int, device: int) -> frozenset[str]:
-    own = (quirk for quirk in QUIRKS if driver in quirk.drivers and device in quirk.devices)
+    here = (quirk for quirk in QUIRKS if quirk.processor in (None, platform.machine()))
+    own = (quirk for quirk in here if driver in quirk.drivers and device in quirk.devices)
     return frozenset(quirk.name for quirk in own if quirk.since <= version < quirk.before)
