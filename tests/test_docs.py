@@ -96,6 +96,16 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_readmes_race_is_found_with_the_message_that_it_shows(tmp_path):
+    (message,) = (token.content.strip() for token in tokens(README) if token.info == "text")
+    blocks = [token.content for token in tokens(README) if token.info == "python"]
+    (tmp_path / "test_race.py").write_text(f"import numpy as np, vknorm\n{blocks[-1]}", "utf-8")
+    command = [sys.executable, "-m", "pytest", "-x"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert message in done.stdout
+
+
 @each_page
 def test_no_example_escapes_by_its_label(page):
     labels = {token.info for token in tokens(page) if token.type in ("fence", "code_block")}

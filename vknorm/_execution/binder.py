@@ -2,6 +2,9 @@
 
 Every call takes three steps. `bind` checks its arrays and gives their signatures. The caller finds
 or makes the job for those. `run_or_record` then queues the job or, inside `capture`, records it.
+
+In an operation or a kernel, a written array may overlap one that is read. Two written arrays may
+overlap only in a kernel, as buffers of the very same elements. A graph allows neither.
 """
 
 from collections.abc import Hashable, Sequence

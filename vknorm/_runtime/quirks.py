@@ -1,6 +1,6 @@
 """What is known of each driver. No other code asks which driver it is on.
 
-Each row was read in that driver's source or measured, as docs/devices.md says.
+Each row was read in that driver's source or measured, as docs/architecture.md says.
 """
 
 import platform

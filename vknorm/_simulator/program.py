@@ -1,4 +1,8 @@
-"""A shader, translated once into steps that NumPy runs."""
+"""A shader, translated once into steps that NumPy runs.
+
+It refuses cooperative matrices, floats other than IEEE's three, clocks, shared blocks that alias,
+and the modes that flush denormals or round all arithmetic towards zero.
+"""
 
 import functools
 import math
