@@ -72,7 +72,7 @@ FAULTS = (
     Fault("columns_without_origin", "norm/column_measure.glsl",
           "running_from(held[0])", "running_from(splat(0))", "moments*x12-far"),
     Fault("columns_ignore_sample", "columns/traversal.glsl",
-          "t.sample_index * p.name##_pitch", "0", "nhwc-fused"),
+          "sample_of(t) * p.name##_pitch", "0", "nhwc-fused"),
     Fault("division_rounds_up", "common/start.glsl",
           "+ n) >> shift;", "+ n + 1) >> shift;", "ramp-software"),
     Fault("copy_overruns", "copy.comp",
@@ -387,6 +387,7 @@ FAULTS = (
     Fault("exchange_in_place_takes_nothing_back", "reductions/handing_over.glsl",
           "!is_complete(state) || !takes(unit)", "true", "in_place-exchange_failing"),
     Fault("exchange_in_place_is_not_coherent", "common/pack.glsl",
-          "MAY_ALIAS coherent", "MAY_ALIAS", "in_place-exchange"),
+          "MAY_ALIAS coherent", "MAY_ALIAS", "in_place-exchange",
+          unseen="it only orders a store after a load, which takes no coherence in the simulator"),
 )
 # fmt: on

@@ -27,7 +27,7 @@ const uint RUNS = PACK_SIZE / RUN;
 uint tiles = (p.width + p.tile_width - 1) / p.tile_width, slabs = (p.height + p.slab_rows - 1) / p.slab_rows;
 
 struct Tile {
-    uint batch, sample_index, slab;
+    uint batch, slab;
     uint column, columns;  // the tile's first column, and how many it has
     uint row, place;  // of this invocation's first element, within the sweep and the tile
     uint index, end, step;  // this invocation's first pack, the slab's end, and a sweep
@@ -37,7 +37,6 @@ Tile tile_of(uint batch, uint slab, uint number) {
     Tile t;
     t.batch = batch;
     t.slab = slab;
-    t.sample_index = PER_SAMPLE ? t.batch / p.sample_rows % p.samples : 0;
     t.column = number * p.tile_width;
     t.columns = min(p.tile_width, p.width - t.column);
 
@@ -76,12 +75,15 @@ void find_runs(Tile t) {
     }
 }
 
+// These two are macros, since a reduction without per-channel values lacks COLUMN_CHANNEL_PUSH.
+#define sample_of(t) (PER_SAMPLE ? t.batch / p.sample_rows % p.samples : 0)
+
 // Declares `Pack my_<name>(tile)`: the per-channel values of this invocation's columns.
 #define PER_CHANNEL(name, type, otherwise) \
     Pack my_##name(Tile t) { \
         Pack values = splat(otherwise); \
         if (type == ABSENT || t.end == 0) return values; \
-        uint first = t.sample_index * p.name##_pitch; \
+        uint first = sample_of(t) * p.name##_pitch; \
         if (CHANNELS == ALIGNED_CHANNELS) return load_##name(first + t.column + t.place, PACK_SIZE); \
         [[unroll]] for (uint i = 0; i < PACK_SIZE; i++) { \
             uint column = t.column + (t.place + i) % p.tile_width; \

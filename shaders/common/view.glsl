@@ -3,10 +3,11 @@
 // A view has up to two levels of those. A negative gap leads back, so that the tensor repeats.
 // Needs: VIEW_PUSH. Gives: VIEW_INPUT and VIEW_OUTPUT.
 
-// The periods and gaps are pushed, so that a view that grows keeps its pipeline. There is room for four
+// The periods and gaps are pushed, so that a view that grows keeps its pipeline. There is room for six
 // numbers, which all the views of a pass share. A constant says which of them is whose.
-const uint NO_NUMBER = 4;
-#define VIEW_NUMBER(which) uvec4(p.view_0, p.view_1, p.view_2, p.view_3)[which % 4]
+const uint NO_NUMBER = 6;
+#define VIEW_NUMBER(which) \
+    (which < 4 ? uvec4(p.view_0, p.view_1, p.view_2, p.view_3)[which % 4] : uvec2(p.view_4, p.view_5)[which % 2])
 
 // Declares `<name>_gaps(index)`, the count of gaps before an element, and `<name>_skipped(index)`, their length.
 // It divides only once, since SwiftShader takes minutes to compile a hundred divisions. The product with that

@@ -31,8 +31,8 @@ void scale_run(inout Scaling s, uint r, vec2 by) {
 void write_result(Tile t, uint index, uint row, Pack value, Scaling s) {
     KEEP_SUM(index, value, PACK_SIZE);
     if (BY_ROW && WEIGHT_TYPE != ABSENT)
-        s.scale = times(s.scale, load_weight(t.sample_index * p.weight_pitch + row, 1));
-    if (BY_ROW && BIAS_TYPE != ABSENT) s.bias = load_bias(t.sample_index * p.bias_pitch + row, 1);
+        s.scale = times(s.scale, load_weight(sample_of(t) * p.weight_pitch + row, 1));
+    if (BY_ROW && BIAS_TYPE != ABSENT) s.bias = load_bias(sample_of(t) * p.bias_pitch + row, 1);
     Pack d = resolved(centred(value, s.mean), s.bare_scale);
     store_y(index, gated(activate(times(d, s.scale) + s.bias), gate_for(index, PACK_SIZE)), PACK_SIZE);
 }

@@ -2,10 +2,12 @@
 
 #ifdef ROWS
 #define VALUES_PUSH CHANNEL_PUSH INPUT_PUSH
+#elif defined(COLUMNS)
+#define VALUES_PUSH COLUMN_CHANNEL_PUSH INPUT_PUSH
 #else
 #define VALUES_PUSH INPUT_PUSH
 #endif
-#define EPILOGUE_PUSH AFFINE_PUSH uint sum_at, gate_at;
+#define EPILOGUE_PUSH AFFINE_PUSH uint gate_at;
 #define PUBLISH_PUSH uint stats_at, mean_at, var_at;
 #if defined(ROWS) && defined(REDUCE_STAGE)
 #define GROUP_PUSH uint partial_count, group_rows;

@@ -64,7 +64,7 @@ def test_a_decoders_loop_settles_on_its_pipelines():
     assert seen[-1] == seen[7]
 
 
-@pytest.mark.parametrize("views", [1, 2, 3, 4])
+@pytest.mark.parametrize("views", [1, 3, 4])
 def test_views_beyond_what_a_pass_can_push_are_copied(views):
     """Each has gaps of its own."""
     names = "x", "residual", "gate", "out"

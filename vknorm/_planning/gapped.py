@@ -8,7 +8,9 @@ from vknorm._planning.integers import Span, gcd
 
 # A cropped image has two levels of gaps: one after each row, and one after each plane.
 _LEVELS = "INNER", "OUTER"
-_PUSHED_NUMBERS = 4
+_PUSHED_NUMBERS = 6
+# A norm's shaders have no room for the last two, which take the places of these operands' offsets.
+_BORROWED = {"view_4": "residual_at", "view_5": "sum_at"}
 
 
 class Gapped(View):
@@ -59,16 +61,17 @@ def grain_of(view: View) -> int:
     return gcd(8, view.offset, *itertools.chain(*view.levels()))
 
 
-def can_push(views: Iterable[View]) -> bool:
+def can_push(views: Iterable[View], has_residual_or_sum: bool) -> bool:
     """Whether one pass has room for the periods and gaps of all these."""
-    return len(_numbers(views)) <= _PUSHED_NUMBERS
+    room = _PUSHED_NUMBERS - len(_BORROWED) if has_residual_or_sum else _PUSHED_NUMBERS
+    return len(_numbers(views)) <= room
 
 
 def view_push(operands: Mapping[str, View]) -> dict[str, int]:
-    """The push constants that hold the periods and gaps of a pass's operands."""
-    numbers = [number for _, number in _numbers(operands.values())]
-    numbers += [0] * (_PUSHED_NUMBERS - len(numbers))
-    return {f"view_{position}": number for position, number in enumerate(numbers)}
+    """The periods and gaps of a pass's operands, under each name that they may have."""
+    push = {f"view_{i}": number for i, (_, number) in enumerate(_numbers(operands.values()))}
+    push |= {borrowed: push[name] for name, borrowed in _BORROWED.items() if name in push}
+    return {f"view_{i}": 0 for i in range(_PUSHED_NUMBERS)} | push
 
 
 def view_constants(operands: Mapping[str, View], pack_size: int) -> dict[str, int]:

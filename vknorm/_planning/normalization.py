@@ -97,10 +97,11 @@ def _normalize(builder: Builder, problem: Normalize) -> None:
     if turn:
         return _normalize_turning(builder, problem, turn, values)
     axes = Axes(builder, problem.x, problem.roles, values, problem.joined)
-    staging = Staging(builder, axes.order, gaps=True)
+    has_residual_or_sum = problem.residual is not None or problem.sum is not None
+    staging = Staging(builder, axes.order, gaps=True, has_residual_or_sum=has_residual_or_sum)
 
     outputs = present(y=problem.y, sum=problem.sum)
-    if builder.target.lean and (problem.residual is not None or problem.sum is not None):
+    if builder.target.lean and has_residual_or_sum:
         # No bindings are left for the fusion. The sum stays float32: rounding it would show.
         terms = present(
             x=problem.x, residual=problem.residual, pre_bias=values.pop("pre_bias", None)

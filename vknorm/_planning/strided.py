@@ -52,8 +52,11 @@ class Staging:
     With `gaps`, the passes take `Gapped` views as well, as many as they have room for.
     """
 
-    def __init__(self, builder: Builder, order: Shape, gaps: bool = False) -> None:
+    def __init__(
+        self, builder: Builder, order: Shape, gaps: bool = False, has_residual_or_sum: bool = False
+    ) -> None:
         self._gaps = gaps and not builder.rearrange
+        self._has_residual_or_sum = has_residual_or_sum
         self._builder = builder
         self._order = order
         self._originals: dict[int, tuple[View, View]] = {}  # of the Gapped ones
@@ -82,7 +85,7 @@ class Staging:
 
     def _admitted(self, gapped: Gapped | None, original: View) -> View | None:
         earlier = (each for each, _ in self._originals.values())
-        if gapped is None or not can_push([*earlier, gapped]):
+        if gapped is None or not can_push([*earlier, gapped], self._has_residual_or_sum):
             return None
         self._originals[id(gapped)] = gapped, original
         return gapped

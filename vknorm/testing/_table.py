@@ -616,6 +616,9 @@ def _gaps() -> Iterator[Trial]:
     fused = dict.fromkeys(("residual", "sum_out", "gate"), view)
     out = replace(view, layout="cropped")
     yield _case("rms_norm", view, "one_pass", "views", normalized_shape=133, out=out, **fused)
+    # As many periods and gaps as a pass has room for
+    yield _layer(view, "split", "to_cropped", out=out)
+    yield _case("softmax", view, "one_pass", "to_cropped", out=out)
 
 
 def _turns() -> Iterator[Trial]:

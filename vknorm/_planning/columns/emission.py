@@ -74,8 +74,9 @@ def _launch(
     if work.reduction.has_channels and in_turn and work.values_align(tiling.pack_size):
         constants["CHANNELS"] = "ALIGNED_CHANNELS"
 
-    push = work.sample_push(operands, grouping.sample_rows)
-    push |= {"height": grouping.height, "width": grouping.width, "plane": grouping.plane}
+    push = {"height": grouping.height, "width": grouping.width}
+    if work.reduction.has_channels:
+        push |= work.sample_push(operands, grouping.sample_rows) | {"plane": grouping.plane}
     push |= {"tile_width": tiling.tile_width, "cell_width": tiling.cell_width}
     push |= {"slab_rows": slab_rows, "sweep_rows": tiling.sweep_rows}
     of_groups = {
