@@ -17,6 +17,12 @@ from vknorm._bench.workloads import Workload
 from vknorm._cli import main, tune
 
 ROWS = Workload("rows", "layer_norm", (2, 4096), "float32")
+# How an exchange may run beside the way it is timed: (in place, with failing waits).
+WAYS = {
+    (False, True): "the fallback",
+    (True, False): "the in-place form",
+    (True, True): "the in-place fallback",
+}
 
 
 class Bench:
@@ -159,16 +165,16 @@ def test_two_runs_on_one_file_take_turns(bench):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spoiled", [False, True])
-def test_an_exchange_wins_only_if_its_fallback_is_right(bench, monkeypatch, device, spoiled):
-    right, fallbacks = Staged.result, []
+@pytest.mark.parametrize("spoiled", [None, *WAYS.values()])
+def test_an_exchange_wins_only_if_it_is_right_in_every_way(bench, monkeypatch, device, spoiled):
+    right, ways = Staged.__call__, []
 
-    def result(staged):
-        y = right(staged)
-        plans = [job.call.plan for job in bench.engine.jobs.values()]
-        if any(each.constants.get("WITHHELD") for plan in plans for each in plan.dispatches):
-            fallbacks.append(staged.workload)
-            y[-1, -1] += 1 if spoiled else 0
+    def call(staged, *arrays):
+        y = right(staged, *arrays)
+        last = list(bench.engine.jobs.values())[-1].call.plan.dispatches[-1]
+        if way := WAYS.get(("coherent" in last.shader.name, "WITHHELD" in last.constants)):
+            ways.append(way)
+            y[-1, -1] += 1 if way == spoiled else 0
         return y
 
     def microseconds(*_):
@@ -176,16 +182,16 @@ def test_an_exchange_wins_only_if_its_fallback_is_right(bench, monkeypatch, devi
         return 30 if schedule and schedule.traits.method == "held exchange" else 60
 
     bench.microseconds = microseconds
-    monkeypatch.setattr(Staged, "result", result)
+    monkeypatch.setattr(Staged, "__call__", call)
     monkeypatch.setattr(tuner, "_PATIENCE", 4)
     monkeypatch.setattr(tune, "tunable_workloads", lambda *_: [ROWS])
     with on("gpu", device, workgroups_progress=True):
         status, out, err = vknorm_command("tune -o t.json")
-    assert fallbacks == [ROWS]
     if spoiled:
         assert (status, entries()) == (1, {"norm32": []}) and "1.00 times as fast" in out
-        assert err.startswith("vknorm: error: rows: the driver gets the fallback of Schedule(")
+        assert err.startswith(f"vknorm: error: rows: the driver gets {spoiled} of Schedule(")
     else:
+        assert ways == list(WAYS.values())
         assert (status, entries(), err) == (0, {"norm32": ["held exchange"]}, "")
 
 

@@ -56,6 +56,13 @@ class Staged:
         result: vknorm.Array = self(*self.sets[0])
         return result
 
+    def result_in_place(self) -> vknorm.Array:
+        """Run on a copy of x that is the output too. The workload must be dense."""
+        x, *others, out = self.sets[0][-1 - len(self._names) :]
+        out[...] = x
+        result: vknorm.Array = self(out, *others, out)
+        return result
+
     def fault(self) -> str:
         """Say what is wrong with the result."""
         workload, y = self.workload, self.result().numpy()

@@ -255,7 +255,7 @@ class _Search:
         found.before = min(again.get(own, math.inf), times[own])
         winners = sorted(finalists, key=again.__getitem__)
         winners = [each for each in winners if again[each] * _LEAST_GAIN < found.before]
-        winners = [each for each in winners if self._falls_back_rightly(each, found.faults)]
+        winners = [each for each in winners if self._exchanges_rightly(each, found.faults)]
         winners = _first_of_each_method(winners)
         found.after = again[winners[0]] if winners else found.before
         found.reason = f"{(winners[0] if winners else own).traits.method}, of {len(times)} tried"
@@ -275,25 +275,39 @@ class _Search:
         faults.append(f"the driver gets {schedule} wrong, so it is left out; please report this")
         return 0
 
-    def _falls_back_rightly(self, schedule: Schedule, faults: list[str]) -> bool:
-        """Run an exchange with every wait failing, as some may on a device that is busier."""
+    def _exchanges_rightly(self, schedule: Schedule, faults: list[str]) -> bool:
+        """Run an exchange in the ways that its timing has not.
+
+        Every wait fails, as some may on a device that is busier. A winner for rows also serves
+        calls in place, which have a shader of their own.
+        """
         if "exchange" not in schedule.traits.method:
             return True
+        overrides = replace(self._target.overrides, failing_waits=True)
+        failing = replace(self._target, overrides=overrides)
+        staged = self._staged
+        ways = [("the fallback", failing, staged.result)]
+        assert self.trying.problem
+        if self.trying.problem.family == "rows":
+            ways.append(("the in-place form", self._target, staged.result_in_place))
+            ways.append(("the in-place fallback", failing, staged.result_in_place))
+
         self.trying.schedule = schedule
-        failing = replace(self._target.overrides, failing_waits=True)
-        self._engine.retarget(replace(self._target, overrides=failing))
-        try:
-            if self._agrees(self._staged.result()):
-                return True
-        except vknorm.DeviceLostError:
-            raise
-        except vknorm.Error:
-            return False
-        faults.append(
-            f"the driver gets the fallback of {schedule} wrong, so it is left out; "
-            "please report this"
-        )
-        return False
+        for way, target, result in ways:
+            self._engine.retarget(target)
+            try:
+                is_right = self._agrees(result())
+            except vknorm.DeviceLostError:
+                raise
+            except vknorm.Error:
+                return False
+            if not is_right:
+                faults.append(
+                    f"the driver gets {way} of {schedule} wrong, so it is left out; "
+                    "please report this"
+                )
+                return False
+        return True
 
     def _agrees(self, y: vknorm.Array) -> bool:
         """Whether each element is within twice the bound. It is worked out on the device."""
