@@ -13,6 +13,7 @@ void main() {
     uint own = p.first + gl_WorkGroupID.x * ACROSS + INVOCATION % ACROSS;
     // With no barrier ahead, a repeated load could meet the store of the last unit.
     if (IN_PLACE && TEAM == 1 && own >= p.end) return;
+    // `column` counts through all samples, and `top` is the index of its first element.
     uint column = min(own, p.end - 1) * PACK_SIZE, top = column + column / p.width * (p.height - 1) * p.width;
 
     vec4 loaded[PACKS];
@@ -20,6 +21,7 @@ void main() {
         held[k] = loaded[k] = load_values(top + element_number(k) * p.width, PACK_SIZE)[0];
     normalize_held();
     [[unroll]] for (uint k = 0; k < PACKS; k++) {
-        if (own < p.end && has_element(k)) write_result(top + element_number(k) * p.width, loaded[k], held[k], PACK_SIZE);
+        if (own < p.end && has_element(k))
+            write_result(top + element_number(k) * p.width, loaded[k], held[k], PACK_SIZE);
     }
 }

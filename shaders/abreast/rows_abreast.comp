@@ -12,8 +12,8 @@ layout(constant_id = 17) const bool RAGGED = false;  // whether the tensor ends 
 #include "reductions/chosen.glsl"
 
 // Any pack is whole rows of 2 or of 4, so those can stay with the invocation that has loaded them.
-const bool HANDS_OVER = 4 % PACKS != 0;
-shared vec4 tray[HANDS_OVER ? WORKGROUP * PACKS : 1];
+const bool USES_TRAY = 4 % PACKS != 0;
+shared vec4 tray[USES_TRAY ? WORKGROUP * PACKS : 1];
 
 vec4 packs[PACKS];
 
@@ -31,17 +31,18 @@ void from_runs() {
 }
 
 void normalize_packs() {
-    if (HANDS_OVER) to_runs();
+    if (USES_TRAY) to_runs();
     [[unroll]] for (uint i = 0; i < 4 * PACKS; i++) held[i % PACKS][i / PACKS] = ELEMENT(packs, i);
     normalize_held();
     [[unroll]] for (uint i = 0; i < 4 * PACKS; i++) ELEMENT(packs, i) = held[i % PACKS][i / PACKS];
-    if (HANDS_OVER) from_runs();
+    if (USES_TRAY) from_runs();
 }
 
 void main() {
     const uint STEP = 4 * WORKGROUP;
     uint first = (p.first + gl_WorkGroupID.x * WORKGROUP) * 4 * PACKS + 4 * INVOCATION;
     uint stop = min(p.end * 4 * PACKS, p.elements), tail = stop / 4 * 4;
+    // The tail is the tensor's last pack, if that is not whole. The invocation that has it moves it element by element.
     bool has_tail = RAGGED && first <= tail && tail - first < PACKS * STEP && (tail - first) % STEP == 0;
 
     // Past the end an invocation loads its first pack again, so that no load waits on a condition.

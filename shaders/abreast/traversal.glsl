@@ -1,6 +1,6 @@
 // Groups abreast: an invocation holds four groups, one in each component of its vectors. `held[k]` has their
-// elements number MEMBER_ABREAST + k * TEAM. Neighbouring invocations take neighbouring groups, so a team is spread out.
-// Needs: GROUP_LENGTH. Gives: `held`, `element_number`, `has_element` and `across_team`.
+// elements number MEMBER_ABREAST + k * TEAM. Neighbouring invocations take neighbouring groups, so a team is
+// spread out. Needs: GROUP_LENGTH. Gives: `held`, `element_number`, `has_element` and `across_team`.
 
 layout(constant_id = 16) const uint PACKS = 1;
 

@@ -24,7 +24,8 @@ const uint NO_NUMBER = 6;
         return name##_GAP == NO_NUMBER ? 0 : name##_gaps(index) * VIEW_NUMBER(name##_GAP); \
     }
 
-// Declares `<name>_place(index)`, and `<name>_element`: the place of element i of the pack at `index`.
+// Declares `<name>_place(index)`, and `<name>_element`: the place of element i of the pack at `index`. For that,
+// a pack's route is where it would start if it lay all before its gap, and all after it, and how many lie before.
 // GRAIN is the widest access that is always aligned. PACK_GAPS is how many gaps a pack may meet: 0, 1, or 2 for more.
 #define VIEW(name, id) \
     layout(constant_id = id) const uint name##_GRAIN = 8; \

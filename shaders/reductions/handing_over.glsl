@@ -7,7 +7,7 @@
 // itself, and acquires the full count before it stores. So no store meets another workgroup's load.
 // No loop of a single invocation acquires or releases: lavapipe 22 takes each for a barrier, and falls out of step.
 
-const uint COUNT = 0xffff;
+const uint COUNT = 0xffff;  // The planner's `most_partials` keeps a group's segments far below this.
 const uint ANY_HANDED_OVER = 1 << 16;  // in the state of a group's first unit
 const uint HANDED_OVER = 1 << 17;  // in the state of that very unit
 
@@ -41,7 +41,7 @@ uint count_in(uint own, uint first) {
     return state;
 }
 
-// Whoever clears the mark writes the segment.
+// A unit that is handed over bears a mark. Whoever clears the mark writes the segment.
 bool takes(uint unit) { return (atomicAnd(STATE(unit), ~HANDED_OVER, RELAXED) & HANDED_OVER) != 0; }
 
 // Returns false if the group's last segment has been measured meanwhile, so that none might come to take this one.

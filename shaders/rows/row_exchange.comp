@@ -2,7 +2,8 @@
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_memory_scope_semantics : require
 // Measures and writes long rows in one dispatch, a segment to a workgroup. Each measures its own segment, and
-// then writes the one p.lag before that, which it reads again from the cache.
+// then writes the one p.lag before that, which it reads again from the cache. The COHERENT variant works in place,
+// where a workgroup may also have to write segments that others have handed over.
 #include "common/start.glsl"
 
 const bool MEASURE = false;
