@@ -68,6 +68,15 @@ def test_a_near_certain_class_keeps_its_small_logarithm(plan, axis):
     np.testing.assert_allclose(np.diag(y), -11 * np.exp(-20), rtol=2e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("plan", "height"), [(None, 1024), ("reread", 8192), ("gpu", 8192)])
+def test_high_columns_keep_the_bound_on_every_slope(plan, height):
+    """Each new top rescales the sum so far, and on an even slope all those round the same way."""
+    x = np.linspace(0, np.geomspace(1e-3, 25, 128), height, dtype=np.float32)
+    with on(plan):
+        checked("softmax", x, axis=0)
+
+
 def test_the_bound_is_relative_for_small_shares():
     x = np.float32([[30, -30]])
     with pytest.raises(AssertionError, match=r"result\[0, 1\] is 0, exact 8.7"):

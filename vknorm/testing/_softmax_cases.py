@@ -72,3 +72,10 @@ def of_columns() -> Iterator[Trial]:
         yield _case("softmax", Tensor((4100, 8), F32, "peak"), setup, "axis0", axis=0)
     yield _case("log_softmax", Tensor((2, 70, 7), F16, "scores"), "gpu", "axis1", axis=1)
     yield _case("softmax", x, "software", "axes02", axis=(0, 2))
+    # These values vary along the last axis, so only a transposed tensor has them down its columns.
+    for setup, name in zip(setups, cycle(_SOFTMAXES)):
+        for values in ("rising", "peak", "holes"):
+            yield _case(name, Tensor((76, 70), F32, values, "transposed"), setup)
+    for setup in ("software", "gpu"):
+        for values in ("rising", "peak"):
+            yield _case("softmax", Tensor((8, 4100), F32, values, "transposed"), setup)
