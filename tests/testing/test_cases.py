@@ -121,7 +121,7 @@ def test_the_cases_need_few_pipelines():
 
 
 def test_names_are_unique_and_need_no_quotes():
-    names = [case.name for case in cases()]
+    names = [case.name for case in trials()]
     assert len(set(names)) == len(names)
     assert [name for name in names if not re.fullmatch(r"[a-z][a-z0-9_+-]*", name)] == []
 

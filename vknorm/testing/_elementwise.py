@@ -25,7 +25,12 @@ def elementwise_cases() -> Iterator[Trial]:
 
 
 def _applied(
-    function: str, *operands: Tensor, setup: str = "default", quick: bool = False, **more: Any
+    function: str,
+    *operands: Tensor,
+    setup: str = "default",
+    label: str = "",
+    quick: bool = False,
+    **more: Any,
 ) -> Trial:
     """The loop has the dtype of the last operand."""
     x, dtype = operands[0], operands[-1].dtype
@@ -38,7 +43,8 @@ def _applied(
         **more,
     }
     operation = "update" if "out" in more else "elementwise"
-    return named_trial(operation, x, setup, function, quick, function=function, **recipe)
+    label = f"{function}-{label}".strip("-")
+    return named_trial(operation, x, setup, label, quick, function=function, **recipe)
 
 
 def _float_functions() -> Iterator[Trial]:
@@ -62,7 +68,7 @@ def _integer_functions() -> Iterator[Trial]:
             yield _applied(function, x, counts)
         for function in "negative", "absolute", "sign", "invert", "logical_not":
             yield from (_applied(function, each) for each in (x, small))
-        yield _applied("where", Tensor(_SHAPE, "bool"), x, x)
+        yield _applied("where", Tensor(_SHAPE, "bool"), x, x, label=dtype)
 
 
 def _layouts() -> Iterator[Trial]:
@@ -94,7 +100,7 @@ def _layouts() -> Iterator[Trial]:
     yield _applied("negative", Tensor((7, 143), F16), out=Tensor((7, 143), F16, layout="sliced"))
     for dtype in F16, BF16:  # The product must be rounded, though `out` could hold all of it.
         x = Tensor((7, 143), dtype)
-        yield _applied("multiply", x, x, out=Tensor((7, 143)), quick=dtype == F16)
+        yield _applied("multiply", x, x, label="rounded", out=Tensor((7, 143)), quick=dtype == F16)
     recipe: dict[str, Any] = {"function": "arange", "dtypes": ("int64",) * 3, "numbers": (5, -3)}
     recipe["out"] = Tensor((999,), "int64")
     yield Trial("update-int64-999-arange-default+small", "update", recipe, "default+small")
