@@ -1,4 +1,18 @@
-"""The file in which `vknorm tune` keeps its winners. docs/performance.md describes the format."""
+"""The file in which `vknorm tune` keeps its winners.
+
+It is JSON, with `format` ("vknorm-tuning"), `version` (2) and `sections`. Version 1 is read too;
+its sections have one more key, `shaders`, which is ignored. A section has these keys:
+
+`for`      The device's name, driver and limits, which must all match.
+`profile`  The profile that it was tuned under, or null. `vknorm export --tuning` takes the last
+           section with its own profile, or else the last of all.
+`entries`  Each has a `family` ("rows" or "columns"), a `kind` (operation and element size),
+           `coordinates` (binary logarithms of sizes) and `winners`. Those beat the planner's
+           choice, and the best comes first. Each is a `method` and its `numbers`.
+
+The file is replaced in one step. Runs that write the same one take turns, by a hidden lock file
+beside it, and that wait does not count towards their time.
+"""
 
 import os
 import warnings

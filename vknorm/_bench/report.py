@@ -54,7 +54,11 @@ def total(rows: Sequence[Row], counts: Sequence[int]) -> str:
 
 
 def stored(rows: Sequence[Row], info: vknorm.DeviceInfo, profile: str | None) -> dict[str, Any]:
-    """Return the content of the report, which docs/performance.md describes."""
+    """Return the content of the report, which gets `format` ("vknorm-bench") and `version` (1).
+
+    A row has the workload's fields and a `status`. If that is "ok" it has its times, and if it is
+    "skipped" or "failed" it has a `reason`.
+    """
     entries = []
     for row in rows:
         entry = {**asdict(row.workload), "status": row.status}

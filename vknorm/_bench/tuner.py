@@ -1,4 +1,10 @@
-"""The search for the fastest schedule of each class of problem. It knows nothing of any device."""
+"""The search for the fastest schedule of each class of problem. It knows nothing of any device.
+
+The planner's own choice is checked against the reference, and every other against that. A winner
+must gain 2%, twice. One whose workgroups wait for each other must also be right when every wait
+fails, and is tried only on NVIDIA's and AMD's GPUs. A stored winner is replaced only after it has
+been timed again. LRN, batch norm, arithmetic and groups abreast have one schedule each.
+"""
 
 import itertools
 import math
