@@ -1,4 +1,4 @@
-"""Neural-network normalization on any Vulkan GPU. NumPy goes in and NumPy comes out."""
+"""Normalization kernels, NumPy code and your own shaders on any Vulkan GPU."""
 
 import sys as _sys
 from importlib import import_module as _import_module

@@ -335,7 +335,9 @@ RETURN = "fn must return Arrays, or tuples, lists or dicts of them; got"
         (
             lambda x: np.asarray(norm(x)) + 1,
             vknorm.Error,
-            "an Array cannot be read inside vknorm.capture, which only records calls",
+            "an Array cannot be read inside vknorm.capture, which only records calls. Use np.where "
+            "for a condition, and make an Array of any NumPy array that it indexes or is "
+            "written to",
         ),
         (
             lambda x: vknorm.capture(norm, x),
@@ -353,7 +355,7 @@ def test_a_mistake_while_capturing_ends_the_capture(fn, kind, message):
 
 def test_other_mistakes():
     graph = vknorm.capture(norm, np.ones(8))
-    with raises(ValueError, "this Graph takes as many arrays as it was captured with, 1; got 0"):
+    with raises(ValueError, "this Graph takes as many arguments as it was captured with, 1; got 0"):
         graph()
     with raises(TypeError, "array 0 must hold real numbers; got dtype complex128"):
         graph(np.ones(8, complex))
@@ -367,7 +369,10 @@ def test_other_mistakes():
         vknorm.Graph(norm, x=None)
     with raises(TypeError, "a Graph cannot be pickled or copied; capture its function again"):
         pickle.dumps(graph)
-    message = "a Graph cannot be replayed inside vknorm.capture; call its function instead"
+    message = (
+        "a Graph cannot be replayed inside vknorm.capture or vknorm.benchmark; "
+        "use its function instead"
+    )
     with raises(vknorm.Error, message):
         vknorm.capture(graph, np.ones(8))
 

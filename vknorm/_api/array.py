@@ -272,7 +272,8 @@ def writable(array: Array, name: str = "this Array") -> Resident:
         if array._is_scalar:
             raise TypeError(f"{name} is a scalar, which cannot be written; v[0, ...] is a view")
         raise ValueError(
-            f"{name} is read-only, since it is broadcast or was picked by an index on the device"
+            f"{name} is read-only, since it is broadcast or was picked by an index on the device; "
+            "for the latter, write a[i] = a[i] + b in place of a[i] += b"
         )
     return array._resident
 

@@ -59,7 +59,7 @@ def benchmark(fn: Callable[..., Any], *arrays: Any) -> Timing:
     Examples
     --------
     >>> import numpy as np, vknorm
-    >>> vknorm.benchmark(vknorm.normalize, np.ones((64, 64))).copies > 0
+    >>> vknorm.benchmark(lambda x: vknorm.rms_norm(x, 64), np.ones((64, 64))).copies > 0
     True
     """
     if recording():

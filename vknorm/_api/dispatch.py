@@ -59,7 +59,7 @@ def on_host(
     if recording():
         raise Error(
             f"numpy.{name} runs on the host with these arguments, so it cannot take an Array "
-            "inside vknorm.capture"
+            "inside vknorm.capture. If it writes to a NumPy array, make that an Array"
         )
     out = kwargs.get("out")
     written = out if isinstance(out, tuple) else (out,)

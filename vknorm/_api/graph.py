@@ -29,8 +29,9 @@ from vknorm._export.graphs import bundle_of_graph
 class Graph:
     """Calls that `capture` recorded. Call it with arrays of the captured shapes and dtypes.
 
-    Each replay returns fresh results: NumPy arrays if the first argument is on the host, else
-    Arrays, without waiting. Arguments that the function wrote to are written again.
+    Each replay returns fresh results: NumPy arrays if the first argument is on the host, as a
+    number is, or else Arrays, without waiting. Arguments that the function wrote to are written
+    again.
 
     Notes
     -----
@@ -75,11 +76,12 @@ class Graph:
     def __call__(self, *arrays: Any) -> Any:
         if recording():
             raise Error(
-                "a Graph cannot be replayed inside vknorm.capture; call its function instead"
+                "a Graph cannot be replayed inside vknorm.capture or vknorm.benchmark; "
+                "use its function instead"
             )
         if len(arrays) != len(self._names):
             raise ValueError(
-                "this Graph takes as many arrays as it was captured with, "
+                "this Graph takes as many arguments as it was captured with, "
                 f"{len(self._names)}; got {len(arrays)}"
             )
         check_written(self._replay.parameters, arrays)

@@ -41,10 +41,14 @@ def to_host(array: Resident) -> NDArray[Any]:
         if variable_of(array):
             raise Error(
                 "a number that is an argument of vknorm.capture changes between replays, so it "
-                "cannot be a slice's bound, a shape, an option or a condition; to freeze it, "
-                "leave it out of the arguments"
+                "cannot be a slice's bound, a shape, an option, a condition or an index into a "
+                "NumPy array. Index an Array with it, or use np.where; to freeze it, leave it out "
+                "of the arguments"
             )
-        raise Error("an Array cannot be read inside vknorm.capture, which only records calls")
+        raise Error(
+            "an Array cannot be read inside vknorm.capture, which only records calls. Use np.where "
+            "for a condition, and make an Array of any NumPy array that it indexes or is written to"
+        )
     if array.storage.span is None:
         raise escaped("this Array")
     if array.view.offset or not array.view.is_dense(array.view.order):
