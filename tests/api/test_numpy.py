@@ -197,7 +197,8 @@ def test_the_rest_runs_on_the_host_but_not_inside_capture(name, expression):
     assert type(result) is np.ndarray
     np.testing.assert_array_equal(result, expression(X), strict=True)
     message = "runs on the host with these arguments, so it cannot take an Array inside"
-    with raises(vknorm.Error, f"numpy.{name} {message} vknorm.capture"):
+    advice = "If it writes to a NumPy array, make that an Array"
+    with raises(vknorm.Error, f"numpy.{name} {message} vknorm.capture. {advice}"):
         vknorm.capture(expression, X)
 
 

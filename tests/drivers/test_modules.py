@@ -71,7 +71,7 @@ def test_it_needs_no_feature_and_waits_only_where_its_name_says(name):
     extensions = set(re.findall(r'OpExtension "(\w+)"', text))
     assert extensions <= ({"SPV_KHR_16bit_storage"} if "short" in name else set())
     assert "SubgroupSize" not in text  # the size that runs may be another
-    assert ("OpControlBarrier" in text) == ("shared" in name or "subgroup" in name)
+    assert ("OpControlBarrier" in text) == bool(re.search("shared|subgroup|abreast", name))
 
 
 @pytest.mark.drivers

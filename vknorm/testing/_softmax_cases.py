@@ -62,7 +62,10 @@ def of_columns() -> Iterator[Trial]:
     for setup, name in zip((*setups, "exchange", "exchange_failing+shared"), cycle(_SOFTMAXES)):
         for values in ("scores", "rising", "low", "holes", "nonfinite"):
             x = Tensor((3, 171, 12) if "exchange" in setup else (3, 70, 76), F32, values)
-            yield _case(name, x, setup, "axis1", quick=values == "scores", axis=1)
+            quick = values == "scores" and setup not in ("software", "gpu", "reread")
+            yield _case(name, x, setup, "axis1", quick, axis=1)
+    for shape, setup in ((3, 5, 28), "software"), ((3, 21, 76), "gpu"):
+        yield _case("softmax", Tensor(shape, F32, "scores"), setup, "axis1", True, axis=1)
     x, mask = Tensor((9, 70, 20), F32, "ramp"), Tensor((70, 1), "bool")
     for setup in ("gpu+few", "split+small"):
         yield _case("softmax", x, setup, "axis1", axis=1, mask=mask, out=Same("x"))

@@ -10,6 +10,7 @@ from vknorm._planning.rows.legal import HELD_PACK_COUNTS, Rows, Schedule
 _EXCHANGE_TEAMS = (64, 128, 256, 512)
 _EXCHANGE_PACKS = (2, 3, 4, 6, 8)
 _STREAMING_PACKS = (4, 6, 8)
+_SPLIT_ROUNDS = (1, 2, 3, 4)
 _TEAMS_PER_ROW = (1, 2, 3, 4)
 
 
@@ -69,7 +70,7 @@ def _rereads(rows: Rows) -> Iterator[Schedule]:
 
 def _splits(rows: Rows) -> Iterator[Schedule]:
     for team, packs in _streaming_sizes(rows):
-        for segment in sorted({rows.segment(team, packs * rounds) for rounds in (1, 2)}):
+        for segment in sorted({rows.segment(team, packs * rounds) for rounds in _SPLIT_ROUNDS}):
             unmerged = Schedule("split", team, packs, segment=segment)
             yield replace(unmerged, merge_pass=True)
             if not rows.work.results and rows.allows(unmerged):
