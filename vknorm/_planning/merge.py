@@ -25,6 +25,11 @@ def is_final(outputs: Mapping[str, View]) -> bool:
     return "stats" not in outputs
 
 
+def final_flags(outputs: Mapping[str, View]) -> dict[str, bool]:
+    """Softmax's shaders have no FINAL, since they write only partials. So it is never set false."""
+    return {"FINAL": True} if is_final(outputs) else {}
+
+
 def merge_fully(
     builder: Builder, work: Work, results: Mapping[str, View], count: int
 ) -> Mapping[str, View]:
@@ -59,8 +64,7 @@ def _merge_once(
         constants["NORM"] = work.norm
     if work.tiny_eps and work.norm != "L1":  # whose partials are never zoomed
         constants["TINY_EPS"] = True
-    if is_final(results):
-        constants["FINAL"] = True
+    constants |= final_flags(results)
     if team > 1:
         constants["TEAM"] = team
     push = {"partial_count": count, "pieces": pieces, "piece_partials": piece}

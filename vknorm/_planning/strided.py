@@ -74,7 +74,7 @@ class Staging:
         return self._where_it_lies(view) or self.gather(view.dtype, view)
 
     def repeating(self, view: View, period: int) -> View:
-        """The same for a view that is broadcast along outer axes, after `period` elements."""
+        """Like `readable`, for a broadcast view that repeats after `period` elements."""
         found = self._admitted(Gapped.repeating(view, period), view)
         return found or self.gather(view.dtype, view)
 

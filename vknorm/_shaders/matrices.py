@@ -45,7 +45,8 @@ def offered(rows: Sequence[Sequence[int]], is_flexible: bool) -> Iterator[Matrix
     for m, n, k, *components, _, scope, invocations in rows:
         if all(each in _COMPONENTS for each in components):
             dtypes = tuple(_COMPONENTS[each] for each in components)
-            yield MatrixProduct((m, n, k), dtypes, scope, is_flexible, invocations * is_flexible)
+            asked = invocations if is_flexible else 0
+            yield MatrixProduct((m, n, k), dtypes, scope, is_flexible, asked)
 
 
 def products(declared: Declarations, code: Sequence[Instruction]) -> tuple[MatrixProduct, ...]:

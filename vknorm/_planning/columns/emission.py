@@ -11,7 +11,7 @@ from vknorm._planning.builder import Builder, Pass, declared
 from vknorm._planning.columns.legal import Schedule, partials
 from vknorm._planning.exchange import exchanging
 from vknorm._planning.integers import Span, ceil_div, least, power_above, wrapped
-from vknorm._planning.merge import destination, is_final, merge_fully
+from vknorm._planning.merge import destination, final_flags, merge_fully
 from vknorm._planning.work import Work
 
 
@@ -26,7 +26,7 @@ def emit(builder: Builder, work: Work, schedule: Schedule) -> None:
         return
     count = partials(work, schedule.tiling, schedule.measure_rows)
     outputs = destination(builder, work, count)
-    flags = {"FINAL": True} if is_final(outputs) else {}
+    flags = final_flags(outputs)
     launch("column_reduce", {**work.measured, **outputs}, flags, count)
     if schedule.merge_pass:
         outputs = merge_fully(builder, work, outputs, count)

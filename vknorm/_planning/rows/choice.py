@@ -236,16 +236,18 @@ def _lag(rows: Rows) -> int:
     """The bytes by which writing runs behind. They should cover the workgroups that are running."""
     work, rules = rows.work, rows.target.rules.rows.exchange
     lag = rules.lag * min(rows.length, rules.length_with_full_lag) // rows.length
-    lag = lag * rows.pack_size * work.itemsize // QUAD  # With smaller packs they take fewer bytes.
+    # Workgroups with smaller packs cover fewer bytes, so they need less lag.
+    lag = lag * rows.pack_size * work.itemsize // QUAD
     if work.in_place:  # A fence delays each partial.
         lag += lag // 2
     return min(lag, work.nbytes // 2)
 
 
 def _lagged_packs(rows: Rows) -> int:
-    """A pack of 16-bit data has twice the elements, so few will do while the team stays small.
+    """The packs that each member loads in an exchange with a lag.
 
-    In place they will not, since each workgroup has a fence to make up for.
+    A pack of 16-bit data has twice the elements, so a small team is quicker with few of them. That
+    does not hold in place, where each workgroup has the cost of a fence to spread over its packs.
     """
     rules = rows.target.rules
     few, many = rules.rows.exchange.packs, rules.rows.exchange.packs_within_one_channel
@@ -257,10 +259,10 @@ def _lagged_packs(rows: Rows) -> int:
 
 
 def _exchange_team(rows: Rows, packs: int) -> int:
-    """The smallest that has a member for each partial. In float32, two for each are quicker."""
+    """The smallest team with a member for each of a row's partials, or in float32 with two."""
     rules, itemsize = rows.target.rules, rows.work.itemsize
     largest = min(rules.rows.exchange.largest_team.of(itemsize), rows.target.largest_workgroup())
-    members_per_partial = itemsize // 2
+    members_per_partial = 2 if itemsize == 4 else 1
     team = min(rules.small_workgroup, largest)
     while team < min(rows.partials(rows.segment(team, packs)) * members_per_partial, largest):
         team *= 2

@@ -10,7 +10,7 @@ from vknorm._core.view import View
 from vknorm._planning.builder import Builder, Pass, declared
 from vknorm._planning.exchange import exchanging
 from vknorm._planning.integers import Span, ceil_div, division, least, round_up, wrapped
-from vknorm._planning.merge import destination, is_final, merge_fully
+from vknorm._planning.merge import destination, final_flags, merge_fully
 from vknorm._planning.rows.legal import Rows, Schedule
 from vknorm._shaders.shader import Shader
 
@@ -54,7 +54,7 @@ def _split(builder: Builder, rows: Rows, schedule: Schedule) -> None:
 
     shader = work.reduction.shader(builder, "row_reduce", schedule.team)
     packs = _packs_in(rows, schedule.segment)
-    flags = {"FINAL": True} if is_final(outputs) else {}
+    flags = final_flags(outputs)
     made = _pass(shader, rows, schedule, {**work.measured, **outputs}, packs, flags, partials)
     units = _units(rows, packs)
     builder.launch(work.completed(made, units), units)
