@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from support import BFLOAT16, assert_same_bits, normal
 
 import vknorm
+from vknorm.testing import simulated
 
 PLACES = {"host": np.array, "device": lambda a: vknorm.asarray(a, a.dtype)}
 placed = pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
@@ -182,6 +183,24 @@ def test_length_is_the_arrays_own(place):
     for size in (0, 1, 3, 65):
         called(place(normal(100))[:size], y := np.full(1, -1, np.int32), workgroups=1)
         assert y[0] == size
+
+
+@pytest.mark.parametrize(
+    "where", ["simulator", pytest.param("llvmpipe", marks=pytest.mark.drivers)]
+)
+def test_an_empty_array_of_bytes_is_refused_only_if_its_length_is_asked_for(where):
+    def run(kind, body, threads=1):
+        x, y = np.zeros(0, kind), np.full(1, -1, np.int32)
+        called = kernel(pair(f"{kind}_t", "int"), body, "local_size_x = 1")
+        with simulated() if where == "simulator" else vknorm.Device(where) as opened:
+            called(x, y, threads=threads, device=None if where == "simulator" else opened)
+        return y[0]
+
+    with pytest.raises(ValueError, match=r"^x must not be empty: the shader asks for its length"):
+        run("uint8", "y[0] = x.length();")
+    assert run("uint8", "y[0] = x.length();", threads=0) == -1
+    assert run("uint8", "y[0] = i > 0 ? x[0] : y.length();") == 1
+    assert run("uint16", "y[0] = x.length();") == 0
 
 
 def test_an_array_must_cover_the_fixed_part_of_its_block():

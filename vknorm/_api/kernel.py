@@ -156,11 +156,11 @@ class Kernel:
         Names. Aliases of one binding take one array. For SPIR-V whose names were stripped, use
         positions, ids and bytes.
 
-        Dtypes. A buffer of one scalar type takes that dtype, or its bytes. Host data that is only
-        read is converted to floats, or between integer types if the values fit. To reinterpret an
-        array, use NumPy's `view`. A buffer of structs or of mixed members takes any dtype as bytes,
-        but float64 only if it has a `double`. An empty array of 8-bit values has a `.length()` of
-        1, since Vulkan cannot bind less than a byte.
+        Dtypes. A buffer of one scalar type takes that dtype, or `bytes` if it is only read. Other
+        host data that is only read is converted to floats, or between integer types if the values
+        fit. To reinterpret an array, use NumPy's `view`. A buffer of structs or of mixed members
+        takes any dtype as bytes, but float64 only if it has a `double`. An empty array of 8-bit
+        values is refused if the shader asks for its `.length()`, which Vulkan would give as 1.
 
         Layouts. No padding is added, and an array that shows another layout is refused:
 

@@ -119,7 +119,7 @@ def _prepare(
         if not grain:
             raise contents.refusal(f"an Array of {dtype}")
         contents.check_layout(given.shape, item)
-        contents.check_size(view.size * view.itemsize)
+        contents.check_size(view.size * view.itemsize, grid)
         check_size(contents.name, view, engine.max_bytes)
         if contents.binding.image:
             images[slot] = contents.texels(dtype, view.shape)

@@ -53,7 +53,7 @@ def _kernel_call(
     for position, (contents, array) in enumerate(zip(parameters.contents, arrays, strict=True)):
         if array is not None:
             contents.check_layout(array.shape, array.dtype)
-            contents.check_size(array.nbytes)
+            contents.check_size(array.nbytes, grid)
             grains[position] = contents.grain(array.dtype.name) or 1
             if contents.binding.image:
                 images[position] = contents.texels(array.dtype.name, array.shape)

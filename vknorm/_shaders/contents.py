@@ -113,12 +113,19 @@ class Contents:
         if found and all(found):
             raise ValueError(f"{self.name} must be laid out as in the shader: {found[0]}")
 
-    def check_size(self, size: int) -> None:
+    def check_size(self, size: int, grid: tuple[int, int, int]) -> None:
         sizes = [block.size for block in self.binding.blocks]
         # A uniform block is read whole. Of a buffer's aliases, the shader may use only one.
         least = max(sizes) if self._encode else min(sizes, default=0)
         if size < least:
             raise ValueError(f"{self.name} must have at least {least} bytes; got {size}")
+        # Vulkan cannot bind less than a byte, which would be a whole element here.
+        has_bytes = any(block.members[-1][2].stride == 1 for block in self.binding.blocks)
+        if size == 0 and has_bytes and self.binding.measured and 0 not in grid:
+            raise ValueError(
+                f"{self.name} must not be empty: the shader asks for its length, and Vulkan would "
+                "give 1 for 8-bit values. Skip the call, or pass the length in push"
+            )
 
     def texels(self, dtype: str, shape: Shape) -> Texels:
         """The image that an array becomes. Its last axis is the channels."""
