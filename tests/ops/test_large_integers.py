@@ -98,6 +98,24 @@ def test_batch_norm(dtype):
     assert_close(result, reference.batch_norm(OFFSETS, 0 * var, var))
 
 
+@table(dtype=("int32", "int64"))
+def test_a_shift_cancels_the_offset(dtype):
+    times = 1_700_000_000 + OFFSETS
+    scale = np.float32([1, -1, 0.001, 1 / 60, 0.7, 0])
+    shift = -1.7e9 * scale
+    exact = times * scale[:, None, None].astype(float) + shift[:, None, None]
+    with on("minimum"):
+        result = vknorm.scale_shift(up(times, dtype), scale, shift, activation=("leaky_relu", 0.5))
+    assert_close(result, np.maximum(exact, exact / 2))
+
+
+def test_a_shift_of_integers():
+    x = up(1_700_000_000_123 + OFFSETS)
+    graph = vknorm.capture(lambda x: vknorm.scale_shift(x, 1, -x[0, 0, 0, 0]), x)
+    assert_close(graph(x), OFFSETS - OFFSETS[0, 0, 0, 0])
+    assert np.isposinf(vknorm.scale_shift(x, 1e30, 1).numpy()).all()
+
+
 @table(hidden=(False, -np.inf, -1e30))
 def test_a_hidden_score_is_no_origin(hidden):
     x = np.array([[2**62, 5, 6, 7], [2**62, 2**61, 2**61 + 1, 2**61 + 2]])

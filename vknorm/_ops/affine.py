@@ -61,7 +61,7 @@ def scale_shift(
 ) -> Result:
     """Compute ``x * scale + shift`` with per-channel values, shaped like `group_norm`'s weight.
 
-    `channel_axis` may be any axis.
+    `channel_axis` may be any axis. An integer Array keeps 48 bits until `shift` has been added.
 
     Examples
     --------

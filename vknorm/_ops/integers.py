@@ -6,13 +6,14 @@ depends only on differences, the device takes those exactly, and rounds them aft
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vknorm._core.view import INTEGERS, View, dense
+from vknorm._core.view import INTEGERS, Shape, View, dense
 from vknorm._ops.groups import Groups, measured_groups
 from vknorm._ops.reducing import FORMULAS
 from vknorm._planning.builder import Builder, Problem
@@ -22,7 +23,10 @@ from vknorm._planning.plain import WIDE_INTEGERS, Reduce
 from vknorm._planning.softmax import Softmax
 from vknorm._planning.strided import Staging, combine
 
-_MINUS_INFINITY = 0xFF800000  # as bits
+# These float32 numbers are given as their bits.
+_MINUS_INFINITY = 0xFF800000
+_ONE = 0x3F800000
+_SPLITTER = 0x45800800  # 2**12 + 1
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,10 @@ class Floated:
         match problem:
             case Normalize():
                 _norm(builder, problem, terms)
-            case ScaleShift():
+            case ScaleShift(mean=View()):
                 _batch_norm(builder, problem, *terms)
+            case ScaleShift():
+                _scale_shift(builder, problem, *terms)
             case Moments():
                 _moments(builder, problem, *terms)
             case Softmax():
@@ -78,6 +84,8 @@ def _cancelling_terms(problem: Problem) -> list[View]:
             return terms if problem.norm == "STANDARD" or len(terms) > 1 else []
         case ScaleShift(mean=View() as mean):
             return [problem.x, mean]
+        case ScaleShift(bias=View() as shift):
+            return [problem.x, shift]
         case Moments() | Softmax():
             return [problem.x]
     return []
@@ -129,11 +137,51 @@ def _batch_norm(builder: Builder, problem: ScaleShift, x: View, mean: View) -> N
         centred = draft.apply("add", *(draft.apply("subtract", *pair) for pair in pairs))
     shifted = _room_for_x(builder, problem.x, x)
     launch(builder, draft.needed_for(draft.store(shifted, centred)))
+    replace(problem, x=shifted, mean=_constant(builder, 0, x.shape)).plan(builder)
 
-    zero, filling = builder.scratch("float32", ()), Draft(())
-    filling.store(zero, filling.number(0, "float32"))
-    launch(builder, filling.finish())
-    replace(problem, x=shifted, mean=zero.broadcast(x.shape)).plan(builder)
+
+def _scale_shift(builder: Builder, problem: ScaleShift, x: View, shift: View) -> None:
+    """Add what rounding took from the terms only after their large parts have cancelled."""
+    assert problem.weight
+    draft = Draft(x.shape)
+    add = functools.partial(draft.apply, "add")
+    scale = draft.convert(draft.load(problem.weight), "float32")
+    x_high, x_low = draft.in_two_floats(draft.load(x))
+    shift_high, shift_low = draft.in_two_floats(draft.load(shift))
+    product, error = _exact_product(draft, x_high, scale)
+    rough = add(product, shift_high)
+    rest = add(add(error, draft.apply("multiply", x_low, scale)), shift_low)
+    # Beside an infinite product the rest is NaN, and does not matter.
+    total = draft.apply("where", draft.apply("isfinite", rest), add(rough, rest), rough)
+    shifted = _room_for_x(builder, problem.x, x)
+    launch(builder, draft.needed_for(draft.store(shifted, total)))
+    replace(problem, x=shifted, weight=_constant(builder, _ONE, x.shape), bias=None).plan(builder)
+
+
+def _exact_product(draft: Draft, a: int, b: int) -> tuple[int, int]:
+    """The float32 product, and what its rounding took away, by Dekker's method."""
+    multiply = functools.partial(draft.apply, "multiply")
+    subtract = functools.partial(draft.apply, "subtract")
+
+    def halves(value: int) -> tuple[int, int]:
+        """Two parts of 12 bits, so that products of parts are exact."""
+        spread = multiply(value, draft.number(_SPLITTER, "float32"))
+        high = subtract(spread, subtract(spread, value))
+        return high, subtract(value, high)
+
+    product = multiply(a, b)
+    error = draft.apply("negative", product)
+    for parts in itertools.product(halves(a), halves(b)):
+        error = draft.apply("add", error, multiply(*parts))
+    return product, error
+
+
+def _constant(builder: Builder, bits: int, shape: Shape) -> View:
+    """One float32 in scratch memory, broadcast to a shape."""
+    constant, draft = builder.scratch("float32", ()), Draft(())
+    draft.store(constant, draft.number(bits, "float32"))
+    launch(builder, draft.finish())
+    return constant.broadcast(shape)
 
 
 def _moments(builder: Builder, problem: Moments, x: View) -> None:
