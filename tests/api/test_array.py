@@ -116,6 +116,12 @@ def test_dlpack_gives_a_copy():
     assert_same_bits(np.from_dlpack(vknorm.asarray(x)), x)
 
 
+def test_dlpack_says_how_to_get_bfloat16():
+    message = "NumPy's DLPack has no bfloat16; pass the Array's .astype('float32')"
+    with raises(BufferError, message):
+        np.from_dlpack(vknorm.zeros(2, "bfloat16"))
+
+
 def test_pytorch_gets_a_copy(torch):
     x = normal((2, 3), "float16").T
     assert_same_bits(torch.as_tensor(vknorm.asarray(x)), x)

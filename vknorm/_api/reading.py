@@ -82,6 +82,8 @@ class Readable:
             raise BufferError(
                 "an Array lives on its device, so DLPack cannot have it without a copy"
             )
+        if self._view.dtype == "bfloat16":
+            raise BufferError("NumPy's DLPack has no bfloat16; pass the Array's .astype('float32')")
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
