@@ -161,6 +161,31 @@ def test_a_bad_argument_is_refused_and_changes_nothing(name, wrong, message, mov
     assert_same_bits(out, normal(SHAPE, seed=1))
 
 
+def assert_a_misplaced_weight_is_named(weight):
+    x = vknorm.asarray(normal(SHAPE))
+    for name in "layer_norm", "rms_norm":
+        message = (
+            "normalized_shape must be the lengths of x's last axes; got an array of floats "
+            f"(a weight? it comes third, as in {name}(x, x.shape[-1], weight))"
+        )
+        with raises(ValueError, message):
+            getattr(vknorm, name)(x, weight)
+    with raises(ValueError, "num_groups must be an integer of at least 1; got an array of floats"):
+        vknorm.group_norm(x, weight)
+    with raises(ValueError, f"eps {NOT_NEGATIVE} an array of floats"):
+        vknorm.rms_norm(x, 4, None, weight)
+
+
+@pytest.mark.parametrize("move", [np.copy, np.ndarray.tolist, vknorm.asarray])
+@table(shape=[(4,), (5, 4)])
+def test_a_weight_in_the_place_of_an_option(shape, move):
+    assert_a_misplaced_weight_is_named(move(normal(shape)))
+
+
+def test_a_tensor_in_the_place_of_an_option(torch):
+    assert_a_misplaced_weight_is_named(torch.nn.LayerNorm(4).weight)
+
+
 def read_only(array):
     array.flags.writeable = False
     return array

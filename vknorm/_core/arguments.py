@@ -13,11 +13,23 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _PLAIN_ACTIVATIONS = ("relu", "silu", "swish", "gelu", "gelu_tanh", "sigmoid", "tanh", "hardswish")
 
 
+def is_float_array(value: Any) -> bool:
+    """Whether an option holds an array of floats. NumPy arrays and lists arrive as tuples."""
+    if isinstance(value, tuple):
+        return bool(value) and all(type(item) is float or is_float_array(item) for item in value)
+    return bool(getattr(value, "shape", ())) and "float" in str(getattr(value, "dtype", ""))
+
+
+def _shown(value: Any) -> str:
+    """A weight in the wrong place would fill the screen with its values."""
+    return "an array of floats" if is_float_array(value) else repr(value)
+
+
 def integer(name: str, value: Any, least: int | None = None) -> int:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not whole or (least is not None and value < least):
         wanted = "an integer" if least is None else f"an integer of at least {least}"
-        raise ValueError(f"{name} must be {wanted}; got {value!r}")
+        raise ValueError(f"{name} must be {wanted}; got {_shown(value)}")
     return value if type(value) is Size else operator.index(value)  # type: ignore[return-value]
 
 
@@ -44,7 +56,7 @@ def number(name: str, value: Any, *, signed: bool = False) -> float:
     """A real that is finite in float32 and, unless `signed`, not negative."""
     if not (_is_real(value) and math.isfinite(_as_float(value)) and (signed or value >= 0)):
         wanted = "a finite number" if signed else "a finite number that is not negative"
-        raise ValueError(f"{name} must be {wanted}; got {value!r}")
+        raise ValueError(f"{name} must be {wanted}; got {_shown(value)}")
     return float(value)
 
 

@@ -212,7 +212,9 @@ def layer_norm(
     >>> vknorm.layer_norm([[1, 3]], 2, bias=[10, 10]).round(3)
     array([[ 9., 11.]], dtype=float32)
     """
-    roles, views = _trailing(x, normalized_shape, weight=weight, bias=bias, pre_bias=pre_bias)
+    roles, views = _trailing(
+        "layer_norm", x, normalized_shape, weight=weight, bias=bias, pre_bias=pre_bias
+    )
     return _problem(roles, "STANDARD", eps, activation, views | _tensors(x, residual, sum_out, out))
 
 
@@ -247,7 +249,7 @@ def rms_norm(
     >>> vknorm.rms_norm([[1, 7]], 2).round(3)
     array([[0.2, 1.4]], dtype=float32)
     """
-    roles, views = _trailing(x, normalized_shape, weight=weight, pre_bias=pre_bias)
+    roles, views = _trailing("rms_norm", x, normalized_shape, weight=weight, pre_bias=pre_bias)
     eps = _FLOAT32_EPSILON if eps is None else eps
     fields: dict[str, Any] = views | _tensors(x, residual, sum_out, out)
     opening = check.activation(gate_activation, "gate_activation")
@@ -321,8 +323,15 @@ def _tensors(x: View, residual: View | None, total: View | None, out: View) -> d
     return present(x=x, y=out, residual=residual, sum=total)
 
 
-def _trailing(x: View, normalized_shape: Any, **values: View | None) -> tuple[str, dict[str, View]]:
+def _trailing(
+    norm: str, x: View, normalized_shape: Any, **values: View | None
+) -> tuple[str, dict[str, View]]:
     """Return the axes' roles, and the values broadcast to x."""
+    if check.is_float_array(normalized_shape):
+        raise ValueError(
+            "normalized_shape must be the lengths of x's last axes; got an array of floats "
+            f"(a weight? it comes third, as in {norm}(x, x.shape[-1], weight))"
+        )
     normalized = check.integers("normalized_shape", normalized_shape)
     if not normalized or x.shape[-len(normalized) :] != normalized:
         raise ValueError(
