@@ -27,8 +27,9 @@ def asarray(
     a : array_like or Array
         An Array that already has the dtype and device is returned as it is.
     dtype : optional
-        float32, float16, bfloat16, bool, int8, uint8, int16, uint16, int32, uint32 or int64, which
-        host data must fit. By default that of `a`, with float32 for float64 and int64 for uint64.
+        float32, float16, bfloat16, bool, int8, uint8, int16, uint16, int32, uint32 or int64. Host
+        data must fit an integer dtype. By default that of `a`, with float32 for float64 and int64
+        for uint64.
     device : Device, int or str, optional
 
     Examples

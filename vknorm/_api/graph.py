@@ -47,6 +47,7 @@ class Graph:
 
     A cheap value that several passes need is computed in each, with the same bits. Work whose
     result nothing reads is dropped, except a `Kernel` call, but a bad index is still reported.
+    A 16-bit intermediate may stay in float32 until an assignment or a copying `astype`.
 
     An argument with other strides than at the capture costs a copy, and so does returning an
     argument or a live Array. A written argument must not overlap another, or a live Array.
