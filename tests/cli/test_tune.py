@@ -195,6 +195,25 @@ def test_an_exchange_wins_only_if_it_is_right_in_every_way(bench, monkeypatch, d
         assert (status, entries(), err) == (0, {"norm32": ["held exchange"]}, "")
 
 
+@pytest.mark.slow
+def test_no_wait_fails_in_the_timings_after_an_exchange_has_won(bench, monkeypatch, device):
+    failing = set()
+
+    def microseconds(*_):
+        target = bench.engine.target
+        failing.add(target.overrides.failing_waits)
+        schedule = target.winners.schedule
+        return 30 if schedule and schedule.traits.method == "held exchange" else 60
+
+    bench.microseconds = microseconds
+    monkeypatch.setattr(tuner, "_PATIENCE", 4)
+    workloads = [ROWS, Workload("longer rows", "layer_norm", (2, 8192), "float32")]
+    monkeypatch.setattr(tune, "tunable_workloads", lambda *_: workloads)
+    with on("gpu", device, workgroups_progress=True):
+        status, out, _ = vknorm_command("tune -o t.json")
+    assert (status, out.count("held exchange"), failing) == (0, 2, {False})
+
+
 def test_ctrl_c_keeps_what_was_found_and_restores_the_device(bench):
     target, measure = bench.engine.target, bench.microseconds
 

@@ -20,6 +20,7 @@ from vknorm._api.internal import (
     Plan,
     ProblemClass,
     Schedule,
+    Target,
     Traits,
     Winners,
     device_microseconds,
@@ -126,7 +127,7 @@ def tune(
             if start + 2 * setting_up >= deadline:
                 return
             try:
-                search = _Search(device, workload)
+                search = _Search(device, target, workload)
                 problem = search.trying.problem
                 if problem is None or problem in seen:
                     yield number, Found("its class is tuned already" if problem else "no choice")
@@ -186,11 +187,12 @@ def _first_ranks(
 class _Search:
     """The timings of one workload's schedules. Call `start`, and then `improve`."""
 
-    def __init__(self, device: vknorm.Device, workload: Workload) -> None:
+    def __init__(self, device: vknorm.Device, target: Target, workload: Workload) -> None:
+        """`target` is the device's own. Its engine may still have one of the last search."""
         self._device, self._workload = device, workload
         self._engine = engine_of(device)
         self.trying = _Trying()
-        self._target = replace(self._engine.target, winners=self.trying)
+        self._target = replace(target, winners=self.trying)
         self._times: dict[Schedule, float] = {}
         self._plan(None)
 
