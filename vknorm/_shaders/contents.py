@@ -25,6 +25,12 @@ def _only_scalar(block: Type) -> str:
     return scalars.pop() if len(scalars) == 1 else ""
 
 
+def _ends_in_bytes(block: Type) -> bool:
+    """Whether its last member is an array of 8-bit values."""
+    _, _, last = block.members[-1]
+    return last.stride == 1
+
+
 class Contents:
     """`scalars` are the dtypes that its shader sees, or None if it sees only bytes."""
 
@@ -120,7 +126,7 @@ class Contents:
         if size < least:
             raise ValueError(f"{self.name} must have at least {least} bytes; got {size}")
         # Vulkan cannot bind less than a byte, which would be a whole element here.
-        has_bytes = any(block.members[-1][2].stride == 1 for block in self.binding.blocks)
+        has_bytes = any(map(_ends_in_bytes, self.binding.blocks))
         if size == 0 and has_bytes and self.binding.measured and 0 not in grid:
             raise ValueError(
                 f"{self.name} must not be empty: the shader asks for its length, and Vulkan would "
