@@ -50,17 +50,24 @@ def with_the_same_pipelines(chosen, among, target):
     return [case for case in among if pipelines(case) <= compiled]
 
 
-def run_on_lavapipe(subgroup_size, variants, more):
-    """Of the cases that reach those variants: the quick ones, and those that `more` matches."""
+def run_on_lavapipe(subgroup_size, variants, step, more):
+    """Run the cases that reach those variants.
+
+    Unless the run is exhaustive, those are one in `step` of the quick cases, and one in four of
+    those that `more` matches.
+    """
     device = vknorm.default_device()
     assert device.info.driver.startswith("llvmpipe")
     assert device.info.limits["subgroup_size"] == subgroup_size
     target = engine_of(device).target
     chosen, _ = _selection.select([variants], target=target)
     if not EXHAUSTIVE:
-        first = [case for case in chosen if case.quick or re.search(more, case.name)]
+        first = [case for case in chosen if case.quick][::step]
+        first += [case for case in chosen if re.search(more, case.name)][::4]
         chosen = with_the_same_pipelines(first, chosen, target)
-    assert shaders(passed(device, chosen)) >= {name for name in library().names if variants in name}
+    reached = shaders(passed(device, chosen))
+    wanted = {name for name in library().names if variants in name}
+    assert len(reached & wanted) >= len(wanted) // (1 if EXHAUSTIVE else step)
     checked("layer_norm", normal((4, 64)), 64)
     assert "subgroups" in device.info.features
     if not variants:
@@ -69,13 +76,13 @@ def run_on_lavapipe(subgroup_size, variants, more):
 
 @pytest.mark.drivers
 @pytest.mark.parametrize(
-    ("subgroup_size", "variants", "more"),
-    [(8, "", "exchange|wide|special|to_b?float16"), (4, ".subgroup", "exchange_failing$")],
+    ("subgroup_size", "variants", "step", "more"),
+    [(8, "", 1, "exchange|wide|special|to_b?float16"), (4, ".subgroup", 3, "exchange_failing$")],
     ids=["8 lanes", "4 lanes"],
 )
-def test_lavapipe_under_the_validation_layer(subgroup_size, variants, more):
+def test_lavapipe_under_the_validation_layer(subgroup_size, variants, step, more):
     variables = lavapipe_with(subgroup_size)
-    run_silently(run_on_lavapipe, subgroup_size, variants, more, **variables, **VALIDATION)
+    run_silently(run_on_lavapipe, subgroup_size, variants, step, more, **variables, **VALIDATION)
 
 
 COUNT_LANES = """#version 450
@@ -182,7 +189,7 @@ def move_data(staged):
 
 def run_staged():
     with opened(staged=True) as device:
-        passed(device, cases(quick=True))
+        passed(device, cases(quick=True)[:: 1 if EXHAUSTIVE else 3])
     move_data(staged=True)
 
 

@@ -1,5 +1,6 @@
 """What each release promised still holds: its names and arguments, and all that it stored."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -106,7 +107,9 @@ def test_a_stored_export_is_replaced_whole(release):
     assert contents("old") == contents("new")
 
 
-def test_a_stored_report_is_a_baseline_whose_cases_still_pass(release):
+def test_a_stored_report_is_a_baseline_whose_cases_still_pass(release, device, monkeypatch):
+    # The command gets the default device, so that its pipelines are compiled once for all releases.
+    monkeypatch.setattr("vknorm._cli.check.Device", lambda *_, **__: contextlib.nullcontext(device))
     names = [case["name"] for case in json.loads((release / "check.json").read_text())["cases"]]
     gone = sum(name.startswith("arithmetic-") for name in names)  # with the shader of that name
     status, out, _ = vknorm_command(f"check --quick --baseline '{release}/check.json'")
