@@ -50,11 +50,11 @@ def with_the_same_pipelines(chosen, among, target):
     return [case for case in among if pipelines(case) <= compiled]
 
 
-def run_on_lavapipe(subgroup_size, variants, step, more):
+def run_on_lavapipe(subgroup_size, variants, more):
     """Run the cases that reach those variants.
 
-    Unless the run is exhaustive, those are one in `step` of the quick cases, and one in four of
-    those that `more` matches.
+    Unless the run is exhaustive, those are the quick cases, and one in four of those that
+    `more` matches.
     """
     device = vknorm.default_device()
     assert device.info.driver.startswith("llvmpipe")
@@ -62,12 +62,10 @@ def run_on_lavapipe(subgroup_size, variants, step, more):
     target = engine_of(device).target
     chosen, _ = _selection.select([variants], target=target)
     if not EXHAUSTIVE:
-        first = [case for case in chosen if case.quick][::step]
+        first = [case for case in chosen if case.quick]
         first += [case for case in chosen if re.search(more, case.name)][::4]
         chosen = with_the_same_pipelines(first, chosen, target)
-    reached = shaders(passed(device, chosen))
-    wanted = {name for name in library().names if variants in name}
-    assert len(reached & wanted) >= len(wanted) // (1 if EXHAUSTIVE else step)
+    assert shaders(passed(device, chosen)) >= {name for name in library().names if variants in name}
     checked("layer_norm", normal((4, 64)), 64)
     assert "subgroups" in device.info.features
     if not variants:
@@ -76,13 +74,13 @@ def run_on_lavapipe(subgroup_size, variants, step, more):
 
 @pytest.mark.drivers
 @pytest.mark.parametrize(
-    ("subgroup_size", "variants", "step", "more"),
-    [(8, "", 1, "exchange|wide|special|to_b?float16"), (4, ".subgroup", 3, "exchange_failing$")],
+    ("subgroup_size", "variants", "more"),
+    [(8, "", "exchange|wide|special|to_b?float16"), (4, ".subgroup", "exchange_failing$")],
     ids=["8 lanes", "4 lanes"],
 )
-def test_lavapipe_under_the_validation_layer(subgroup_size, variants, step, more):
+def test_lavapipe_under_the_validation_layer(subgroup_size, variants, more):
     variables = lavapipe_with(subgroup_size)
-    run_silently(run_on_lavapipe, subgroup_size, variants, step, more, **variables, **VALIDATION)
+    run_silently(run_on_lavapipe, subgroup_size, variants, more, **variables, **VALIDATION)
 
 
 COUNT_LANES = """#version 450
