@@ -188,7 +188,7 @@ class _Search:
     """The timings of one workload's schedules. Call `start`, and then `improve`."""
 
     def __init__(self, device: vknorm.Device, target: Target, workload: Workload) -> None:
-        """`target` is the device's own. Its engine may still have one of the last search."""
+        """`target` is the device's own, since the last search may have left the engine another."""
         self._device, self._workload = device, workload
         self._engine = engine_of(device)
         self.trying = _Trying()

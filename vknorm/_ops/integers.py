@@ -23,10 +23,12 @@ from vknorm._planning.plain import WIDE_INTEGERS, Reduce
 from vknorm._planning.softmax import Softmax
 from vknorm._planning.strided import Staging, combine
 
-# These float32 numbers are given as their bits.
-_MINUS_INFINITY = 0xFF800000
-_ONE = 0x3F800000
-_SPLITTER = 0x45800800  # 2**12 + 1
+_SPLITTER = 2**12 + 1  # Dekker's factor, which cuts a float32 into two parts of 12 bits
+
+
+def _bits(value: float) -> int:
+    """A chain takes a float32 number as its bits."""
+    return int(np.float32(value).view(np.uint32))
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def floated_scalars(scalars: dict[str, float]) -> dict[str, float]:
     """Add softmax's scale as the bits that a chain takes."""
     if "scale" not in scalars:
         return scalars
-    return scalars | {"scale_bits": int(np.float32(scalars["scale"]).view(np.uint32))}
+    return scalars | {"scale_bits": _bits(scalars["scale"])}
 
 
 def unfloated(problem: Problem | None) -> Problem | None:
@@ -141,7 +143,7 @@ def _batch_norm(builder: Builder, problem: ScaleShift, x: View, mean: View) -> N
 
 
 def _scale_shift(builder: Builder, problem: ScaleShift, x: View, shift: View) -> None:
-    """Add what rounding took from the terms only after their large parts have cancelled."""
+    """Let the large parts of `x * scale` and `shift` cancel first, and then add the small ones."""
     assert problem.weight
     draft = Draft(x.shape)
     add = functools.partial(draft.apply, "add")
@@ -155,7 +157,7 @@ def _scale_shift(builder: Builder, problem: ScaleShift, x: View, shift: View) ->
     total = draft.apply("where", draft.apply("isfinite", rest), add(rough, rest), rough)
     shifted = _room_for_x(builder, problem.x, x)
     launch(builder, draft.needed_for(draft.store(shifted, total)))
-    replace(problem, x=shifted, weight=_constant(builder, _ONE, x.shape), bias=None).plan(builder)
+    replace(problem, x=shifted, weight=_constant(builder, 1, x.shape), bias=None).plan(builder)
 
 
 def _exact_product(draft: Draft, a: int, b: int) -> tuple[int, int]:
@@ -165,7 +167,7 @@ def _exact_product(draft: Draft, a: int, b: int) -> tuple[int, int]:
 
     def halves(value: int) -> tuple[int, int]:
         """Two parts of 12 bits, so that products of parts are exact."""
-        spread = multiply(value, draft.number(_SPLITTER, "float32"))
+        spread = multiply(value, draft.number(_bits(_SPLITTER), "float32"))
         high = subtract(spread, subtract(spread, value))
         return high, subtract(value, high)
 
@@ -176,10 +178,10 @@ def _exact_product(draft: Draft, a: int, b: int) -> tuple[int, int]:
     return product, error
 
 
-def _constant(builder: Builder, bits: int, shape: Shape) -> View:
+def _constant(builder: Builder, value: float, shape: Shape) -> View:
     """One float32 in scratch memory, broadcast to a shape."""
     constant, draft = builder.scratch("float32", ()), Draft(())
-    draft.store(constant, draft.number(bits, "float32"))
+    draft.store(constant, draft.number(_bits(value), "float32"))
     launch(builder, draft.finish())
     return constant.broadcast(shape)
 
@@ -198,7 +200,7 @@ def _softmax(builder: Builder, problem: Softmax, x: View) -> None:
     rough = draft.difference(value, draft.first_along(problem.axes, value))
     score = draft.apply("multiply", rough, scale)
     if problem.mask and problem.mask.dtype == "bool":
-        hidden = draft.number(_MINUS_INFINITY, "float32")
+        hidden = draft.number(_bits(-math.inf), "float32")
         score = draft.apply("where", draft.load(problem.mask), score, hidden)
     elif problem.mask:
         score = draft.apply("add", score, draft.convert(draft.load(problem.mask), "float32"))

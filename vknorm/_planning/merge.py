@@ -20,14 +20,12 @@ def destination(builder: Builder, work: Work, count: int) -> Mapping[str, View]:
     return {"stats": builder.scratch("stat", (work.grouping.count * count,))}
 
 
-def is_final(outputs: Mapping[str, View]) -> bool:
-    """Whether a pass with these outputs writes the reduction's results, and no partials."""
-    return "stats" not in outputs
-
-
 def final_flags(outputs: Mapping[str, View]) -> dict[str, bool]:
-    """Softmax's shaders have no FINAL, since they write only partials. So it is never set false."""
-    return {"FINAL": True} if is_final(outputs) else {}
+    """Set FINAL if a pass with these outputs writes the reduction's results, and no partials.
+
+    It is never set false, since softmax's shaders write only partials and lack that constant.
+    """
+    return {} if "stats" in outputs else {"FINAL": True}
 
 
 def merge_fully(

@@ -125,9 +125,9 @@ class Contents:
         least = max(sizes) if self._encode else min(sizes, default=0)
         if size < least:
             raise ValueError(f"{self.name} must have at least {least} bytes; got {size}")
-        # Vulkan cannot bind less than a byte, which would be a whole element here.
-        has_bytes = any(map(_ends_in_bytes, self.binding.blocks))
-        if size == 0 and has_bytes and self.binding.measured and 0 not in grid:
+        # Vulkan cannot bind less than a byte, which would be a whole element of 8 bits.
+        expects_length_0 = size == 0 and self.binding.measured and 0 not in grid
+        if expects_length_0 and any(map(_ends_in_bytes, self.binding.blocks)):
             raise ValueError(
                 f"{self.name} must not be empty: the shader asks for its length, and Vulkan would "
                 "give 1 for 8-bit values. Skip the call, or pass the length in push"
